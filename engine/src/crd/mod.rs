@@ -1,0 +1,187 @@
+//! A CustomResourceDefinition, and what the API server does with an object under it.
+
+mod lift;
+
+use serde_json::Value;
+
+pub use self::lift::lift;
+use crate::manifest::Object;
+use crate::schema::{Issue, Refusal, Root, Schema};
+
+/// Whether `object` is a CRD, of either API version.
+pub fn is_crd(object: &Value) -> bool {
+    object.kind() == "CustomResourceDefinition" && object.group() == "apiextensions.k8s.io"
+}
+
+/// Why an object can't be read as a CRD.
+#[derive(Debug, thiserror::Error)]
+#[error("not a complete CustomResourceDefinition: it has no `{0}`")]
+pub struct Incomplete(&'static str);
+
+/// A CRD with its schemas compiled.
+#[derive(Debug)]
+pub struct Crd {
+    /// `plural.group`.
+    pub name: String,
+    /// The API group.
+    pub group: String,
+    /// The kind of its objects.
+    pub kind: String,
+    /// The resource's name in URLs.
+    pub plural: String,
+    /// Whether its objects live in namespaces.
+    pub namespaced: bool,
+    /// The other names that kubectl takes for it.
+    pub(crate) aliases: Vec<String>,
+    pub(crate) versions: Vec<Version>,
+    /// The versions that objects in etcd may have.
+    pub(crate) stored_versions: Vec<String>,
+    pub(crate) converts_by_webhook: bool,
+    pub(crate) refusals: Vec<(Option<String>, Refusal)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Version {
+    pub name: String,
+    pub served: bool,
+    pub storage: bool,
+    pub schema: Schema,
+    pub has_status: bool,
+    pub scale: Value,
+    pub selectable: Vec<String>,
+}
+
+/// An object as a client reads it back after a create, with the outcome of its validation.
+pub(crate) struct Created<'c> {
+    pub object: Value,
+    pub issues: Vec<Issue<'c>>,
+}
+
+impl Crd {
+    /// Compiles a CRD. What the API server would refuse in it is no error here, but a finding of the verdict.
+    pub fn new(source: &Value) -> Result<Self, Incomplete> {
+        let source = lift(source);
+        let spec = &source["spec"];
+        let needed = |field: &'static str| {
+            let text = source.text(&field.split('.').collect::<Vec<_>>());
+            if text.is_empty() { Err(Incomplete(field)) } else { Ok(text.to_owned()) }
+        };
+        let names = |key| spec["names"].texts(&[key]).into_iter().map(str::to_owned);
+        let mut crd = Self {
+            name: needed("metadata.name")?,
+            group: needed("spec.group")?,
+            kind: needed("spec.names.kind")?,
+            plural: needed("spec.names.plural")?,
+            namespaced: needed("spec.scope")? == "Namespaced",
+            aliases: names("shortNames").chain(names("categories")).collect(),
+            versions: Vec::new(),
+            stored_versions: source.texts(&["status", "storedVersions"]).into_iter().map(str::to_owned).collect(),
+            converts_by_webhook: spec.text(&["conversion", "strategy"]) == "Webhook",
+            refusals: Vec::new(),
+        };
+        spec.list(&["versions"]).iter().for_each(|version| crd.add_version(version));
+        let storage = crd.storage().ok_or(Incomplete("spec.versions[].storage: true"))?.name.clone();
+        if !crd.stored_versions.contains(&storage) {
+            crd.stored_versions.push(storage);
+        }
+        crd.check(&source);
+        Ok(crd)
+    }
+
+    fn add_version(&mut self, source: &Value) {
+        let name = source.text(&["name"]).to_owned();
+        let root = Root { api_version: &self.api_version(&name), kind: &self.kind };
+        let (schema, refusals) = Schema::compile(source.at(&["schema", "openAPIV3Schema"]), &root);
+        self.refusals.extend(refusals.into_iter().map(|refusal| (Some(name.clone()), refusal)));
+        self.versions.push(Version {
+            name,
+            served: source["served"] == true,
+            storage: source["storage"] == true,
+            schema,
+            has_status: source.at(&["subresources", "status"]).is_object(),
+            scale: source.at(&["subresources", "scale"]).clone(),
+            selectable: source.list(&["selectableFields"]).iter().map(|it| it.text(&["jsonPath"]).to_owned()).collect(),
+        });
+    }
+
+    fn check(&mut self, source: &Value) {
+        let conversion = source.at(&["spec", "conversion"]);
+        let repeated = |version: &Version| self.versions.iter().filter(|other| other.name == version.name).count() > 1;
+        let branches_at_root = |version: &Version| version.has_status && version.schema.branches().next().is_some();
+        let faults = [
+            (self.name != format!("{}.{}", self.plural, self.group), "its name must be `plural.group`"),
+            (self.versions.iter().filter(|it| it.storage).count() > 1, "only one version can be the storage version"),
+            (self.versions.iter().any(repeated), "two versions have the same name"),
+            (self.versions.iter().any(branches_at_root), "with a status subresource, the root can't have branches"),
+            (
+                self.converts_by_webhook == conversion.at(&["webhook", "clientConfig"]).is_null(),
+                "conversion strategy Webhook and a webhook address need each other",
+            ),
+            (
+                lift::needs_approval(&self.group) && source.annotation(lift::APPROVAL).is_empty(),
+                "its group needs the annotation api-approved.kubernetes.io",
+            ),
+        ];
+        let found = faults.into_iter().filter(|(found, _)| *found);
+        self.refusals.extend(found.map(|(_, reason)| (None, Refusal::certain("", reason))));
+        for version in &self.versions {
+            for path in version.selectable.iter().filter(|path| version.declared(path).is_none()) {
+                self.refusals.push((Some(version.name.clone()), Refusal::certain(path, "a selectable field must be declared")));
+            }
+        }
+    }
+
+    /// `group/version`.
+    pub fn api_version(&self, version: &str) -> String {
+        format!("{}/{version}", self.group)
+    }
+
+    /// Whether `object` is one of this CRD's.
+    pub fn describes(&self, object: &Value) -> bool {
+        object.group() == self.group && object.kind() == self.kind
+    }
+
+    /// The version at which to list stored objects: the storage version if it is served.
+    pub fn version_to_read(&self) -> Option<&str> {
+        let served = self.versions.iter().filter(|version| version.served);
+        served.min_by_key(|version| !version.storage).map(|version| version.name.as_str())
+    }
+
+    pub(crate) fn version(&self, name: &str) -> Option<&Version> {
+        self.versions.iter().find(|version| version.name == name)
+    }
+
+    pub(crate) fn served(&self, name: &str) -> Option<&Version> {
+        self.version(name).filter(|version| version.served)
+    }
+
+    pub(crate) fn storage(&self) -> Option<&Version> {
+        self.versions.iter().find(|version| version.storage)
+    }
+
+    /// Creates `object` at `version` and reads it back. The status counts as written, by whatever way.
+    pub(crate) fn create<'c>(&'c self, version: &'c Version, mut object: Value) -> Created<'c> {
+        version.schema.normalize(&mut object);
+        let issues = version.schema.validate(&object);
+        if let Some(storage) = self.storage() {
+            self.read(storage, version, &mut object);
+        }
+        Created { object, issues }
+    }
+
+    /// Turns an object that etcd holds at `stored` into what a client reads at `version`.
+    /// What a conversion webhook does can't be known, so it is taken to lose nothing.
+    pub(crate) fn read(&self, stored: &Version, version: &Version, object: &mut Value) {
+        if stored.name != version.name && !self.converts_by_webhook {
+            stored.schema.normalize(object);
+            version.schema.prune(object);
+        }
+    }
+}
+
+impl Version {
+    /// The schema of a field written as `.spec.job.state`, if it is declared.
+    pub fn declared(&self, path: &str) -> Option<&Schema> {
+        path.split('.').skip(1).try_fold(&self.schema, |schema, name| schema.field(name).filter(|it| !it.is_implied()))
+    }
+}

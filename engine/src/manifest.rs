@@ -1,0 +1,219 @@
+//! Reads manifests as kubectl does: YAML or JSON, several documents, lists.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_saphyr::{DuplicateKeyPolicy, Spanned};
+
+/// The largest file that is read. A dump of 10,000 jobs of 20 kB fits.
+pub const MAX_BYTES: usize = 256 << 20;
+/// The deepest nesting that is read. The deepest CRD of a Flink operator has 35 levels.
+pub const MAX_DEPTH: usize = 100;
+
+/// One Kubernetes object and where it was read.
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    /// The object, which has an `apiVersion` and a `kind`.
+    pub object: Value,
+    /// `file:line`, for messages.
+    pub origin: String,
+}
+
+/// Why a file could not be read.
+#[derive(Debug, thiserror::Error)]
+#[error("{origin}: {cause}")]
+pub struct Error {
+    origin: String,
+    cause: String,
+}
+
+impl Error {
+    /// An error at `origin`, which is a file or `file:line`.
+    pub fn new(origin: impl Into<String>, cause: impl fmt::Display) -> Self {
+        Self { origin: origin.into(), cause: cause.to_string() }
+    }
+}
+
+/// Reads every object in `bytes`. Lists are flattened, and empty documents are skipped.
+pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Manifest>, Error> {
+    let mut manifests = Vec::new();
+    for (mut document, line) in documents::<Value>(file, bytes)? {
+        whole_floats_to_integers(&mut document);
+        flatten(document, format!("{file}:{line}"), &mut manifests)?;
+    }
+    Ok(manifests)
+}
+
+/// Reads the documents of a YAML or JSON file, each with the line on which it starts.
+pub fn documents<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<Vec<(T, u64)>, Error> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Error::new(file, format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed {
+        let line = text.split('\u{fffd}').next().map_or(1, |before| before.matches('\n').count() + 1);
+        return Err(Error::new(format!("{file}:{line}"), "not UTF-8 text; save the file as UTF-8"));
+    }
+    // Like kubectl, take a stream of JSON objects, which is not YAML, before trying flow-style YAML.
+    if text.trim_start().starts_with('{')
+        && let Some(documents) = json_stream(&text)
+    {
+        return Ok(documents);
+    }
+    let options = serde_saphyr::options! {
+        legacy_octal_numbers: true,
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        with_snippet: false, // a neighbouring line may hold a credential
+        emit_comments: false,
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_documents: MAX_BYTES,
+            max_events: MAX_BYTES,
+            max_nodes: MAX_BYTES,
+            max_total_scalar_bytes: MAX_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    match serde_saphyr::from_multiple_with_options::<Spanned<T>>(&text, options) {
+        Ok(documents) => Ok(documents.into_iter().map(|it| (it.value, it.defined.line())).collect()),
+        Err(error) => {
+            let origin = error.location().map_or(file.to_owned(), |at| format!("{file}:{}", at.line()));
+            Err(Error::new(origin, error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
+        }
+    }
+}
+
+fn json_stream<T: DeserializeOwned>(text: &str) -> Option<Vec<(T, u64)>> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<T>();
+    let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
+    loop {
+        let start = text.len() - text[stream.byte_offset()..].trim_start().len();
+        line += text[counted..start].matches('\n').count() as u64;
+        counted = start;
+        match stream.next() {
+            Some(document) => documents.push((document.ok()?, line)),
+            None => return Some(documents),
+        }
+    }
+}
+
+/// kubectl sends `1.0` and `1e3` as integers.
+fn whole_floats_to_integers(value: &mut Value) {
+    match value {
+        Value::Number(number) if number.is_f64() => {
+            if let Some(float) = number.as_f64() {
+                *value = json_number(float);
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(whole_floats_to_integers),
+        Value::Object(fields) => fields.values_mut().for_each(whole_floats_to_integers),
+        _ => {}
+    }
+}
+
+/// The number as Go writes it: without a fraction if it is whole.
+pub(crate) fn json_number(float: f64) -> Value {
+    if float.fract() == 0.0 && float.abs() < i64::MAX as f64 { (float as i64).into() } else { float.into() }
+}
+
+fn flatten(mut object: Value, origin: String, into: &mut Vec<Manifest>) -> Result<(), Error> {
+    if let Some(missing) = ["apiVersion", "kind"].into_iter().find(|key| object.text(&[key]).is_empty()) {
+        return Err(Error::new(origin, format!("not a Kubernetes manifest: it has no `{missing}`")));
+    }
+    if !(object.kind().ends_with("List") && object.get("items").is_some()) {
+        into.push(Manifest { object, origin });
+        return Ok(());
+    }
+    if let Value::Array(items) = object["items"].take() {
+        for (index, item) in items.into_iter().enumerate() {
+            flatten(item, format!("{origin} (item {})", index + 1), into)?;
+        }
+    }
+    Ok(())
+}
+
+/// Reads the parts of a Kubernetes object held as JSON. What is absent reads as empty.
+pub trait Object {
+    /// The value below these keys, or null.
+    fn at(&self, keys: &[&str]) -> &Value;
+
+    /// The string below these keys.
+    fn text(&self, keys: &[&str]) -> &str {
+        self.at(keys).as_str().unwrap_or_default()
+    }
+    /// The array below these keys.
+    fn list(&self, keys: &[&str]) -> &[Value] {
+        self.at(keys).as_array().map_or(&[], Vec::as_slice)
+    }
+    /// The strings in the array below these keys.
+    fn texts(&self, keys: &[&str]) -> Vec<&str> {
+        self.list(keys).iter().filter_map(Value::as_str).collect()
+    }
+    /// `kind`.
+    fn kind(&self) -> &str {
+        self.text(&["kind"])
+    }
+    /// The group of `apiVersion`.
+    fn group(&self) -> &str {
+        self.text(&["apiVersion"]).split_once('/').map_or("", |(group, _)| group)
+    }
+    /// The version of `apiVersion`.
+    fn version(&self) -> &str {
+        self.text(&["apiVersion"]).rsplit('/').next().unwrap_or_default()
+    }
+    /// `metadata.name`.
+    fn name(&self) -> &str {
+        self.text(&["metadata", "name"])
+    }
+    /// `metadata.namespace`.
+    fn namespace(&self) -> &str {
+        self.text(&["metadata", "namespace"])
+    }
+    /// `metadata.uid`.
+    fn uid(&self) -> &str {
+        self.text(&["metadata", "uid"])
+    }
+    /// One label.
+    fn label(&self, key: &str) -> &str {
+        self.text(&["metadata", "labels", key])
+    }
+    /// One annotation.
+    fn annotation(&self, key: &str) -> &str {
+        self.text(&["metadata", "annotations", key])
+    }
+    /// `namespace/name`, or the name alone outside a namespace.
+    fn id(&self) -> String {
+        match self.namespace() {
+            "" => self.name().to_owned(),
+            namespace => format!("{namespace}/{}", self.name()),
+        }
+    }
+    /// `Kind namespace/name`.
+    fn title(&self) -> String {
+        format!("{} {}", self.kind(), self.id())
+    }
+}
+
+impl Object for Value {
+    fn at(&self, keys: &[&str]) -> &Value {
+        keys.iter().fold(self, |value, key| &value[key])
+    }
+}
+
+/// Sets the value below `keys`, and replaces whatever on the way there is not an object.
+pub fn set(object: &mut Value, keys: &[&str], value: impl Into<Value>) {
+    let slot = keys.iter().fold(object, |parent, key| {
+        if !parent.is_object() {
+            *parent = Value::Object(Default::default());
+        }
+        &mut parent[key]
+    });
+    *slot = value.into();
+}
+
+/// Removes and returns the value below `keys`.
+pub fn remove(object: &mut Value, keys: &[&str]) -> Option<Value> {
+    let (last, parents) = keys.split_last()?;
+    parents.iter().try_fold(object, |parent, key| parent.get_mut(key))?.as_object_mut()?.remove(*last)
+}

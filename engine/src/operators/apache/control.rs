@@ -1,0 +1,103 @@
+//! How to ask the operator for a savepoint, a stop and a resume, and when its status really says that they happened.
+
+use serde_json::{Value, json};
+
+use super::View;
+use crate::manifest::Object;
+use crate::operators::{Job, Progress, Ticket};
+
+/// The ticket for stopping a running job, and the fields of `spec.job` that ask for the stop.
+pub fn stop(view: &View<'_>, job: &Job, with_savepoint: bool) -> (Ticket, Value) {
+    let ticket = Ticket {
+        flink_id: job.flink_id.clone().unwrap_or_default(),
+        generation: job.generation,
+        earlier: view.savepoints().map(str::to_owned).collect(),
+        stateful: with_savepoint,
+        settings: json!({"state": view.job()["state"], "upgradeMode": view.job()["upgradeMode"]}),
+        savepoint: None,
+    };
+    (ticket, json!({"state": "suspended", "upgradeMode": if with_savepoint { "savepoint" } else { "stateless" }}))
+}
+
+/// The generation that the status is about. Releases before 1.1 don't say.
+fn observed_generation(view: &View<'_>) -> Option<i64> {
+    let recorded = view.record().at(&["resource_metadata", "metadata", "generation"]);
+    view.object["status"]["observedGeneration"].as_i64().or(recorded.as_i64())
+}
+
+/// Whether the stop of `ticket` is done, and with which savepoint.
+pub fn stopped(view: &View<'_>, ticket: &Ticket) -> Progress<Option<String>> {
+    let reconciled = &view.reconciled()["job"];
+    if view.job()["state"] != "suspended" {
+        return Progress::Failed("somebody set the job running again".to_owned());
+    }
+    if reconciled["state"] != "suspended" || !view.is_settled() || observed_generation(view).is_some_and(|it| it <= ticket.generation) {
+        return waiting(view, "the operator has not stopped the job");
+    }
+    if !ticket.stateful {
+        return Progress::Done(None);
+    }
+    // An unhealthy job is stopped from its last checkpoint instead, and newer releases cancel it.
+    if reconciled["upgradeMode"] != "savepoint" || !matches!(view.flink_state(), "FINISHED" | "SUSPENDED") {
+        return Progress::Failed("the operator stopped the job without a savepoint".to_owned());
+    }
+    match view.savepoint().filter(|path| !ticket.earlier.iter().any(|earlier| earlier == path)) {
+        Some(path) => Progress::Done(Some(path.to_owned())),
+        None => Progress::Failed("the job is stopped, but its status shows no new savepoint".to_owned()),
+    }
+}
+
+/// Whether the job runs again, and under which Flink ID.
+pub fn resumed(view: &View<'_>) -> Progress<String> {
+    let id = view.object.text(&["status", "jobStatus", "jobId"]);
+    let runs = view.is_settled() && view.reconciled()["job"]["state"] != "suspended" && view.flink_state() == "RUNNING";
+    if runs && !id.is_empty() { Progress::Done(id.to_owned()) } else { waiting(view, "the job is not running") }
+}
+
+/// `status.error` may be old and may quote the spec, so it is only pointed to.
+fn waiting<T>(view: &View<'_>, what: &str) -> Progress<T> {
+    let has_error = !view.object.text(&["status", "error"]).is_empty();
+    Progress::Waiting(format!("{what}{}", if has_error { "; see its .status.error" } else { "" }))
+}
+
+/// A FlinkStateSnapshot that asks for a savepoint which outlives it.
+pub fn snapshot(job: &Job, name: &str) -> Value {
+    json!({
+        "apiVersion": "flink.apache.org/v1beta1",
+        "kind": "FlinkStateSnapshot",
+        "metadata": {"name": name, "namespace": job.address.namespace},
+        "spec": {
+            "backoffLimit": 0,
+            "jobReference": {"kind": job.kind, "name": job.address.name},
+            "savepoint": {"disposeOnDelete": false, "alreadyExists": false, "path": job.savepoint_dir},
+        },
+    })
+}
+
+/// Whether a FlinkStateSnapshot has its savepoint.
+pub fn snapshot_taken(snapshot: &Value) -> Progress<String> {
+    match (snapshot.text(&["status", "state"]), snapshot.text(&["status", "path"])) {
+        ("COMPLETED", path) if !path.is_empty() => Progress::Done(path.to_owned()),
+        (state @ ("FAILED" | "ABANDONED"), _) => Progress::Failed(format!("{} is {state}", snapshot.title())),
+        _ => Progress::Waiting(format!("{} is not COMPLETED", snapshot.title())),
+    }
+}
+
+/// Whether the savepoint that `nonce` asked for is done. `earlier` is the last savepoint before the request.
+pub fn nonce_served(view: &View<'_>, nonce: i64, earlier: &str) -> Progress<String> {
+    let info = view.object.at(&["status", "jobStatus", "savepointInfo"]);
+    let entries = || std::iter::once(&info["lastSavepoint"]).chain(info.list(&["savepointHistory"]));
+    if let Some(entry) = entries().find(|entry| entry["triggerNonce"] == nonce) {
+        return Progress::Done(entry.text(&["location"]).to_owned());
+    }
+    if view.reconciled()["job"]["savepointTriggerNonce"] != nonce || !info.text(&["triggerId"]).is_empty() {
+        return waiting(view, "the operator has not taken the savepoint");
+    }
+    // Before 1.3, entries carry no nonce; before 1.1, no trigger type either.
+    let last = &info["lastSavepoint"];
+    let is_ours = last.get("formatType").is_none() && matches!(last.text(&["triggerType"]), "MANUAL" | "");
+    match last.text(&["location"]) {
+        path if is_ours && !path.is_empty() && path != earlier => Progress::Done(path.to_owned()),
+        _ => Progress::Failed("the operator gave up on the savepoint; see the job's events".to_owned()),
+    }
+}

@@ -1,0 +1,158 @@
+//! What no schema shows: the operator families, their releases, their jobs and their hazards.
+
+pub mod apache;
+pub mod flinkcluster;
+mod hazard;
+mod job;
+mod rbac;
+mod release;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::hazard::{Move, all_hazards, forces_restart};
+pub use self::job::{Job, Kind, Progress, Rest, Role, State, Ticket, link_session_jobs};
+pub use self::release::{Release, Span};
+use crate::address::Address;
+use crate::crd::Crd;
+use crate::gitops::Owner;
+use crate::manifest::Object;
+use crate::schema::Schema;
+
+/// Operators that share their CRDs' history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Family {
+    /// The Apache Flink Kubernetes Operator.
+    Apache,
+    /// GCP's operator and Spotify's fork of it.
+    FlinkCluster,
+}
+
+/// What we know of a family. A new release is a row in one of these.
+pub(crate) struct Table {
+    pub title: &'static str,
+    pub group: &'static str,
+    pub newest: Release,
+    /// The first release with each trait, oldest first.
+    pub marks: &'static [(Release, Mark)],
+    pub hazards: &'static [hazard::Hazard],
+    pub rights: &'static [rbac::Right],
+    /// The kinds that the operator looks for when it starts.
+    pub kinds: &'static [hazard::NeededKind],
+}
+
+/// A trait by which a release's CRDs are recognised.
+pub(crate) enum Mark {
+    Version(&'static str),
+    Kind(&'static str),
+    Field(&'static str),
+    Entry(&'static str, &'static str),
+}
+
+impl Mark {
+    fn is_on(&self, crd: &Crd) -> bool {
+        let declared = |path| crd.storage().and_then(|version| version.declared(path));
+        match *self {
+            Self::Version(name) => crd.storage().is_some_and(|version| version.name == name),
+            Self::Kind(kind) => crd.kind == kind,
+            Self::Field(path) => declared(path).is_some(),
+            Self::Entry(path, entry) => declared(path).is_some_and(|it: &Schema| it.allowed.iter().any(|it| it == entry)),
+        }
+    }
+}
+
+impl Family {
+    /// Every family.
+    pub const ALL: [Self; 2] = [Self::Apache, Self::FlinkCluster];
+
+    pub(crate) fn table(self) -> &'static Table {
+        match self {
+            Self::Apache => &apache::TABLE,
+            Self::FlinkCluster => &flinkcluster::TABLE,
+        }
+    }
+
+    /// The API group of its CRDs.
+    pub fn group(self) -> &'static str {
+        self.table().group
+    }
+
+    /// The family whose CRDs are in `group`.
+    pub fn of_group(group: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|family| family.group() == group)
+    }
+
+    /// The releases that ship CRDs like these, if the family's main CRD is among them.
+    pub fn fingerprint<'a>(self, crds: impl IntoIterator<Item = &'a Crd>) -> Option<Span> {
+        let crds: Vec<_> = crds.into_iter().filter(|crd| crd.group == self.group()).collect();
+        crds.iter().find(|crd| matches!(Kind::of(&crd.group, &crd.kind), Some(Kind::FlinkDeployment | Kind::FlinkCluster)))?;
+        let marks = self.table().marks;
+        let newest = marks.iter().rposition(|(_, mark)| crds.iter().any(|crd| mark.is_on(crd)))?;
+        Some(Span { first: marks[newest].0, below: marks.get(newest + 1).map_or(Release::Future, |(next, _)| *next) })
+    }
+}
+
+impl std::fmt::Display for Family {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(self.table().title)
+    }
+}
+
+/// A Deployment that runs an operator that we know.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Operator {
+    /// Its family.
+    pub family: Family,
+    /// The Deployment.
+    pub address: Address,
+    /// Its release, if its image's tag or its labels say so.
+    pub release: Option<Release>,
+    /// How many pods it should have.
+    pub replicas: u64,
+    /// Whose rights it runs with.
+    pub service_account: String,
+    /// The Helm release that claims it. Only that release's Secret shows that the claim is true.
+    pub helm_release: Option<String>,
+    /// The GitOps tool that applies it.
+    pub owner: Option<Owner>,
+}
+
+impl Operator {
+    /// Recognises an operator's Deployment.
+    pub fn of(deployment: &Value) -> Option<Self> {
+        let pod = deployment.at(&["spec", "template", "spec"]);
+        let recognise = |container| {
+            let is_apache = apache::runs_in(container).then_some(Family::Apache);
+            Some((is_apache.or(flinkcluster::runs_in(deployment, container).then_some(Family::FlinkCluster))?, container))
+        };
+        let (family, container) = pod.list(&["containers"]).iter().filter(|_| deployment.kind() == "Deployment").find_map(recognise)?;
+        let image = container.text(&["image"]).split('@').next().unwrap_or_default();
+        let tag = image.rsplit('/').next().and_then(|name| name.split_once(':')).map_or("", |(_, tag)| tag);
+        // Apache's images are tagged with a commit. The FlinkCluster charts are numbered apart from their operator.
+        let label = Some(deployment.label("app.kubernetes.io/version")).filter(|_| family == Family::Apache);
+        let filled = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
+        Some(Self {
+            family,
+            address: Address::deployments().within(deployment.namespace()).named(deployment.name()),
+            release: [Some(tag), label].into_iter().flatten().find_map(|text| text.parse().ok()),
+            replicas: deployment["spec"]["replicas"].as_u64().unwrap_or(1),
+            service_account: filled(pod.text(&["serviceAccountName"])).unwrap_or("default".to_owned()),
+            helm_release: filled(deployment.annotation("meta.helm.sh/release-name")),
+            owner: Owner::of(deployment),
+        })
+    }
+}
+
+/// One side of a change of release: what is installed, or what will be.
+#[derive(Default)]
+pub struct Side<'a> {
+    /// The CRDs.
+    pub crds: Vec<&'a Crd>,
+    /// The operators.
+    pub operators: Vec<Operator>,
+    /// Roles, bindings and ConfigMaps.
+    pub objects: Vec<&'a Value>,
+    /// The release that the user says it is.
+    pub stated: Option<Release>,
+}

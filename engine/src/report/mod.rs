@@ -1,0 +1,83 @@
+//! Findings, and the decision that follows from them.
+
+mod finding;
+pub mod rules;
+mod waivers;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::finding::{Effect, Finding, Findings, Rule, Severity};
+pub use self::waivers::Waivers;
+use crate::verdict::Verdict;
+
+/// The answer to "may I make this change?".
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    /// What the change can do to any object.
+    pub verdict: Verdict,
+    /// Whether no finding is an error.
+    pub safe: bool,
+    /// Errors first.
+    pub findings: Vec<Finding>,
+    /// What going back would do.
+    pub rollback: WayBack,
+}
+
+/// What the old CRDs would do to objects written under the new ones.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct WayBack {
+    /// The verdict on the opposite change.
+    pub verdict: Verdict,
+    /// Whether that verdict is `compatible`.
+    pub lossless: bool,
+    /// Each field or version at risk, after its CRD's plural.
+    pub losses: Vec<String>,
+}
+
+impl WayBack {
+    /// Sums up the findings of [`crate::verdict::way_back`].
+    pub fn of(findings: &[Finding]) -> Self {
+        let describe = |finding: &Finding| {
+            let plural = finding.crd.as_deref().and_then(|name| name.split('.').next()).unwrap_or_default();
+            format!("{plural} {}", finding.path.as_ref().or(finding.version.as_ref()).unwrap_or(&finding.message))
+        };
+        let mut losses: Vec<_> = findings.iter().map(describe).collect();
+        losses.dedup();
+        let verdict = Verdict::of(findings);
+        Self { verdict, lossless: verdict == Verdict::Compatible, losses }
+    }
+
+    /// Adds the way back of another CRD.
+    pub fn join(&mut self, other: Self) {
+        self.verdict = self.verdict.max(other.verdict);
+        self.lossless = self.verdict == Verdict::Compatible;
+        self.losses.extend(other.losses);
+    }
+}
+
+impl Report {
+    /// Decides on `findings`, less what `waivers` accept.
+    pub fn new(mut findings: Vec<Finding>, rollback: WayBack, waivers: &Waivers) -> Self {
+        let verdict = Verdict::of(&findings);
+        waivers.apply(&mut findings);
+        findings.sort_by_key(|finding| finding.severity);
+        Self { verdict, safe: findings.iter().all(|finding| finding.severity == Severity::Warning), findings, rollback }
+    }
+}
+
+/// Joins what a CRD change can do to any object with what it does to the `count` objects that exist.
+/// What hits none of them is only a warning.
+pub fn with_objects(possible: Vec<Finding>, actual: Vec<Finding>, count: usize) -> Vec<Finding> {
+    let mut findings = Findings::default();
+    for mut finding in possible {
+        let stands = finding.is(&rules::REFUSED_CRD)
+            || finding.is(&rules::MAY_BE_REFUSED)
+            || (finding.is(&rules::UNKNOWN_CONVERSION) && count > 0);
+        if !stands {
+            finding.severity = Severity::Warning;
+        }
+        findings.add(finding);
+    }
+    findings.extend(actual);
+    findings.into()
+}

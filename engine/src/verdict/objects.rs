@@ -1,0 +1,57 @@
+//! The findings of a CRD change for given objects.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::change::{Change, unserved};
+use super::harm::Damage;
+use crate::crd::Crd;
+use crate::manifest::{Object, remove, set};
+use crate::report::{Finding, Findings, rules};
+
+/// Prunes, defaults and validates each object as on create, and names every one that fares worse under `new`.
+/// No finding quotes a value of an object.
+pub fn examine(old: &Crd, new: &Crd, objects: impl IntoIterator<Item = Value>) -> Vec<Finding> {
+    let mut findings = Findings::default();
+    for mut object in objects {
+        let managers = remove(&mut object, &["metadata", "managedFields"]).unwrap_or_default();
+        // A manifest may leave the name to the API server.
+        if object.name().is_empty() {
+            let generated = format!("{}generated", object.text(&["metadata", "generateName"]));
+            set(&mut object, &["metadata", "name"], generated);
+        }
+        let (id, own_version) = (object.id(), object.version().to_owned());
+        // Whoever wrote the object at another version will do so again.
+        let written_at = managers.list(&[]).iter().map(Object::version).filter(|version| old.served(version).is_some());
+        for version in written_at.chain([own_version.as_str()]).collect::<BTreeSet<_>>() {
+            let mut add = |mut finding: Finding, field: Option<String>| {
+                finding.version = Some(version.to_owned());
+                findings.add(finding.about(&old.name).hitting(&id, field));
+            };
+            let change = match (old.served(version), new.served(version)) {
+                (Some(_), None) => Err(unserved(version)),
+                (None, None) => Err(Finding::new(&rules::NOT_CHECKED, format!("was not checked: neither CRD serves {version}"))),
+                // In this shape, only the conversion webhook has seen the object.
+                _ if version != own_version && old.converts_by_webhook => continue,
+                (Some(was), Some(is)) => Ok(Change { old, new, was, is, stored: &old.stored_versions }),
+                (None, Some(is)) => Ok(Change { old: new, new, was: is, is, stored: &[] }),
+            };
+            let change = match change {
+                Ok(change) => change,
+                Err(finding) => {
+                    add(finding, None);
+                    continue;
+                }
+            };
+            set(&mut object, &["apiVersion"], old.api_version(version));
+            for mut effect in change.try_object(&object, false).1 {
+                effect.inherited &= old.served(version).is_some();
+                if !matches!(effect.damage, Damage::Unproved(_)) {
+                    add(change.finding(&effect), Some(effect.path.to_string()));
+                }
+            }
+        }
+    }
+    findings.into()
+}

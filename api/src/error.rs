@@ -31,8 +31,12 @@ impl Error {
     pub(crate) fn refused(action: String, code: u16, body: &[u8]) -> Self {
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
         // Flink sends its stack trace as `errors`.
-        let message = status["message"].as_str().or(status.texts(&["errors"]).first().and_then(|it| it.lines().next()));
-        let message = message.map_or_else(|| format!("HTTP {code} {:.200}", String::from_utf8_lossy(body).trim()), str::to_owned);
+        let message =
+            status["message"].as_str().or(status.texts(&["errors"]).first().and_then(|it| it.lines().next()));
+        let message = message.map_or_else(
+            || format!("HTTP {code} {:.200}", String::from_utf8_lossy(body).trim()),
+            str::to_owned,
+        );
         Self { action, cause: Cause::Refused(code, message) }
     }
 

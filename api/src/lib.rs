@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flink_engine::address::{Address, escape};
-use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{Method, Request};
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
+use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub use self::error::{Cause, Error};
@@ -37,9 +38,12 @@ pub struct Api {
 
 impl Api {
     /// Prepares a connection whose writes are those of the field manager `manager`.
-    pub fn new(config: kube::Config, manager: &'static str) -> Result<Self> {
+    pub fn new(mut config: kube::Config, manager: &'static str) -> Result<Self> {
+        // Only 429 is tried again here. The client would also hide, for minutes, a webhook or a Flink that is down.
+        (config.default_retry, config.connect_timeout) = (false, Some(Duration::from_secs(10)));
         let server: Arc<str> = config.cluster_url.to_string().trim_end_matches('/').into();
-        let client = kube::Client::try_from(config).map_err(|error| Error::unreachable(&server, "connect".into(), &error))?;
+        let client = kube::Client::try_from(config)
+            .map_err(|error| Error::unreachable(&server, "connect".into(), &error))?;
         Ok(Self { client, server, manager, timeout: Duration::from_secs(60), dry_run: false, fence: None })
     }
 
@@ -58,6 +62,11 @@ impl Api {
         Self { timeout, ..self.clone() }
     }
 
+    /// The same connection, whose writes are those of another field manager.
+    pub fn as_manager(&self, manager: &'static str) -> Self {
+        Self { manager, ..self.clone() }
+    }
+
     /// The same connection, whose writes are checked but not stored.
     pub fn dry(&self) -> Self {
         Self { dry_run: true, ..self.clone() }
@@ -68,25 +77,49 @@ impl Api {
         Self { fence: Some(fence), ..self.clone() }
     }
 
-    async fn send(&self, request: http::request::Builder, body: Vec<u8>, action: &dyn SyncFn) -> Result<Vec<u8>> {
+    async fn send(
+        &self,
+        request: http::request::Builder,
+        body: Vec<u8>,
+        action: &dyn SyncFn,
+    ) -> Result<Vec<u8>> {
         let unreachable = |error: &dyn std::error::Error| Error::unreachable(&self.server, action(), error);
-        let request = request.body(body.into()).map_err(|error| unreachable(&error))?;
+        let request = request.body(body).map_err(|error| unreachable(&error))?;
         if request.method() != Method::GET && self.fence.as_ref().is_some_and(|holds| !holds()) {
             return Err(Error { action: action(), cause: Cause::Fenced });
         }
         let exchange = async {
-            let response = self.client.send(request).await?;
-            Ok::<_, kube::Error>((response.status(), response.into_body().collect().await?.to_bytes()))
+            loop {
+                let response = self.client.send(request.clone().map(Into::into)).await?;
+                let pause = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+                match (response.status(), response.into_body().collect().await?.to_bytes()) {
+                    (StatusCode::TOO_MANY_REQUESTS, _) => {
+                        tokio::time::sleep(Duration::from_secs(pause.unwrap_or(1))).await
+                    }
+                    answer => return Ok::<_, kube::Error>(answer),
+                }
+                // The lock may have run out while we waited our turn.
+                if request.method() != Method::GET && self.fence.as_ref().is_some_and(|holds| !holds()) {
+                    return Ok((StatusCode::TOO_MANY_REQUESTS, Default::default()));
+                }
+            }
         };
         match tokio::time::timeout(self.timeout, exchange).await {
             Ok(Ok((status, body))) if status.is_success() => Ok(body.into()),
             Ok(Ok((status, body))) => Err(Error::refused(action(), status.as_u16(), &body)),
             Ok(Err(error)) => Err(unreachable(&error)),
-            Err(_) => Err(unreachable(&std::io::Error::other(format!("no answer within {:?}", self.timeout)))),
+            Err(_) => {
+                Err(unreachable(&std::io::Error::other(format!("no answer within {:?}", self.timeout))))
+            }
         }
     }
 
-    async fn json(&self, request: http::request::Builder, body: Option<&Value>, action: &dyn SyncFn) -> Result<Value> {
+    async fn json(
+        &self,
+        request: http::request::Builder,
+        body: Option<&Value>,
+        action: &dyn SyncFn,
+    ) -> Result<Value> {
         let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
         let answer = self.send(request.header(ACCEPT, JSON), body, action).await?;
         serde_json::from_slice(&answer).map_err(|error| Error::unreachable(&self.server, action(), &error))
@@ -146,7 +179,11 @@ impl Api {
 
     /// Reads the object and writes what `change` makes of it, again if someone else wrote in between.
     /// `change` gets `None` if there is no object, and returns `None` to write nothing.
-    pub async fn update(&self, address: &Address, mut change: impl FnMut(Option<&Value>) -> Option<Value>) -> Result<Option<Value>> {
+    pub async fn update(
+        &self,
+        address: &Address,
+        mut change: impl FnMut(Option<&Value>) -> Option<Value>,
+    ) -> Result<Option<Value>> {
         let mut tries = 0;
         loop {
             let live = self.get(address).await?;
@@ -178,6 +215,14 @@ impl Api {
         let deleted = self.json(request, Some(&options), &|| format!("delete {address}")).await;
         Ok(absent_if_not_found(deleted)?.is_some())
     }
+}
+
+/// Whether someone holds this Lease and has renewed it in time. Clocks may be a minute apart.
+pub fn is_held(lease: &Value) -> bool {
+    let renewed = lease["spec"]["renewTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+    let lasts = lease["spec"]["leaseDurationSeconds"].as_i64().unwrap_or_default() + 60;
+    lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| !holder.is_empty())
+        && renewed.is_some_and(|renewed| Timestamp::now().as_second() - renewed.as_second() < lasts)
 }
 
 /// Describes a request, only if it fails.

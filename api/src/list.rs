@@ -63,7 +63,8 @@ struct Position {
 impl Api {
     /// Starts a list. A kind that doesn't exist has no objects.
     pub fn pages(&self, address: &Address, query: Query<'_>) -> Listing {
-        let url = format!("{}?limit={}&labelSelector={}", address.url(), query.page_size, escape(query.labels));
+        let url =
+            format!("{}?limit={}&labelSelector={}", address.url(), query.page_size, escape(query.labels));
         let accept = if query.metadata_only { METADATA } else { JSON };
         Listing { api: self.clone(), address: address.clone(), url, accept, next: Some(String::new()) }
     }
@@ -83,14 +84,18 @@ impl Listing {
     pub async fn next(&mut self) -> Result<Option<Vec<Value>>> {
         let Some(position) = self.next.take() else { return Ok(None) };
         let action = || format!("list {}", self.address);
-        let request = Request::get(format!("{}&continue={}", self.url, escape(&position))).header(ACCEPT, self.accept);
+        let request =
+            Request::get(format!("{}&continue={}", self.url, escape(&position))).header(ACCEPT, self.accept);
         let answer = self.api.send(request, Vec::new(), &action).await;
         let answer = if position.is_empty() { absent_if_not_found(answer)? } else { Some(answer?) };
         let Some(answer) = answer else { return Ok(None) };
-        let page: Page = serde_json::from_slice(&answer).map_err(|error| Error::unreachable(&self.api.server, action(), &error))?;
+        let page: Page = serde_json::from_slice(&answer)
+            .map_err(|error| Error::unreachable(&self.api.server, action(), &error))?;
         self.next = page.metadata.next.filter(|position| !position.is_empty());
         let mut objects = page.items.unwrap_or_default();
-        for object in objects.iter_mut().filter_map(Value::as_object_mut).filter(|object| !object.contains_key("kind")) {
+        for object in
+            objects.iter_mut().filter_map(Value::as_object_mut).filter(|object| !object.contains_key("kind"))
+        {
             object.insert("apiVersion".to_owned(), self.address.api_version.as_str().into());
             object.insert("kind".to_owned(), page.kind.trim_end_matches("List").into());
         }

@@ -3,7 +3,10 @@
 //! Each serving certificate has a CA of its own, whose key is thrown away after its one signature. A rotation has
 //! two stages: the next CA is trusted first, and served only once everyone has had time to learn it.
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
 use serde::{Deserialize, Serialize};
 use time::{Duration, OffsetDateTime};
 
@@ -53,8 +56,27 @@ impl Identity {
         server.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
         let certificate = server.signed_by(&key, &ca)?.pem();
-        Ok(Self { ca: ca.pem(), certificate, key: key.serialize_pem(), issued: now, expires: (issued + LIFETIME).unix_timestamp() })
+        Ok(Self {
+            ca: ca.pem(),
+            certificate,
+            key: key.serialize_pem(),
+            issued: now,
+            expires: (issued + LIFETIME).unix_timestamp(),
+        })
     }
+}
+
+/// When the first certificate in `pem` ends, in seconds since 1970.
+pub fn expiry(pem: &[u8]) -> Option<i64> {
+    let (_, block) = x509_parser::pem::parse_x509_pem(pem).ok()?;
+    Some(block.parse_x509().ok()?.validity().not_after.timestamp())
+}
+
+/// The CAs to trust when a mounted one is `current`: it, and the one before, which a replica may still serve.
+pub fn bundle(trusted: &str, current: &str) -> String {
+    const END: &str = "-----END CERTIFICATE-----\n";
+    let previous = trusted.split_inclusive(END).last().unwrap_or_default();
+    if trusted.ends_with(current) { trusted.to_owned() } else { format!("{previous}{current}") }
 }
 
 /// What the replicas share.
@@ -86,7 +108,10 @@ impl Keyring {
         if self.next.is_none() && (asked || now >= self.current.expires - RENEW_BEFORE.whole_seconds()) {
             self.next = Some(Identity::issue(names, now)?);
         }
-        if let Some(next) = self.next.take_if(|next| has_expired || (now >= next.issued + OVERLAP && trusted.contains(&next.ca))) {
+        if let Some(next) = self
+            .next
+            .take_if(|next| has_expired || (now >= next.issued + OVERLAP && trusted.contains(&next.ca)))
+        {
             self.previous_ca = Some(std::mem::replace(&mut self.current, next).ca);
         }
         Ok(())
@@ -113,7 +138,10 @@ mod tests {
         let due = START + 250 * DAY;
         let staged = advanced(first.clone(), due, &first.bundle());
         assert!(staged.current == first.current && staged.bundle().len() > first.bundle().len());
-        assert!(advanced(staged.clone(), due + DAY, &first.bundle()) == staged, "switched to an untrusted CA");
+        assert!(
+            advanced(staged.clone(), due + DAY, &first.bundle()) == staged,
+            "switched to an untrusted CA"
+        );
         assert!(advanced(staged.clone(), due + 1, &staged.bundle()) == staged, "switched within the overlap");
 
         let switched = advanced(staged.clone(), due + OVERLAP, &staged.bundle());

@@ -67,8 +67,11 @@ impl Address {
     pub fn url(&self) -> String {
         let root = if self.api_version.contains('/') { "apis" } else { "api" };
         let scope = if self.namespace.is_empty() { "" } else { "namespaces" };
-        let segments = self.api_version.splitn(2, '/').chain([scope, &self.namespace, &self.plural, &self.name]);
-        segments.filter(|it| !it.is_empty()).fold(format!("/{root}"), |url, segment| format!("{url}/{}", escape(segment)))
+        let segments =
+            self.api_version.splitn(2, '/').chain([scope, &self.namespace, &self.plural, &self.name]);
+        segments
+            .filter(|it| !it.is_empty())
+            .fold(format!("/{root}"), |url, segment| format!("{url}/{}", escape(segment)))
     }
 }
 

@@ -26,7 +26,12 @@ impl Owner {
             (!name.is_empty()).then_some(Self { group, kind, namespace, name })
         };
         let flux = |group: &str, kind| {
-            owner(group, kind, object.label(&format!("{group}/namespace")), object.label(&format!("{group}/name")))
+            owner(
+                group,
+                kind,
+                object.label(&format!("{group}/namespace")),
+                object.label(&format!("{group}/name")),
+            )
         };
         let argo = |mark: &str| {
             let application = mark.split(':').next().unwrap_or_default();

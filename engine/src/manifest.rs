@@ -1,5 +1,6 @@
 //! Reads manifests as kubectl does: YAML or JSON, several documents, lists.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::DeserializeOwned;
@@ -45,8 +46,8 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Manifest>, Error> {
     Ok(manifests)
 }
 
-/// Reads the documents of a YAML or JSON file, each with the line on which it starts.
-pub fn documents<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<Vec<(T, u64)>, Error> {
+/// The text of a file, without its byte-order mark.
+pub(crate) fn text<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Error> {
     if bytes.len() > MAX_BYTES {
         return Err(Error::new(file, format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
     }
@@ -55,12 +56,22 @@ pub fn documents<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<Vec<(T
         let line = text.split('\u{fffd}').next().map_or(1, |before| before.matches('\n').count() + 1);
         return Err(Error::new(format!("{file}:{line}"), "not UTF-8 text; save the file as UTF-8"));
     }
+    Ok(text)
+}
+
+/// Reads the documents of a YAML or JSON file, each with the line on which it starts.
+pub fn documents<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<Vec<(T, u64)>, Error> {
+    let text = text(file, bytes)?;
     // Like kubectl, take a stream of JSON objects, which is not YAML, before trying flow-style YAML.
     if text.trim_start().starts_with('{')
         && let Some(documents) = json_stream(&text)
     {
         return Ok(documents);
     }
+    yaml_documents(file, &text)
+}
+
+pub(crate) fn yaml_documents<T: DeserializeOwned>(file: &str, text: &str) -> Result<Vec<(T, u64)>, Error> {
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
         duplicate_keys: DuplicateKeyPolicy::LastWins,
@@ -75,7 +86,7 @@ pub fn documents<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<Vec<(T
             enforce_alias_anchor_ratio: false,
         },
     };
-    match serde_saphyr::from_multiple_with_options::<Spanned<T>>(&text, options) {
+    match serde_saphyr::from_multiple_with_options::<Spanned<T>>(text, options) {
         Ok(documents) => Ok(documents.into_iter().map(|it| (it.value, it.defined.line())).collect()),
         Err(error) => {
             let origin = error.location().map_or(file.to_owned(), |at| format!("{file}:{}", at.line()));

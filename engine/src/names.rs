@@ -6,10 +6,28 @@ use crate::address::Address;
 pub const NAMESPACE: &str = "kubectl-flink";
 /// The webhook's Deployment, Service and Secret.
 pub const WEBHOOK: &str = "flink-webhook";
-/// On an object: the holder of the Lease whose approved plan makes this write. On a journal: its run.
+/// On the parts of a journal: their run.
 pub const RUN: &str = "kubectl-flink.dev/run";
 /// On a job that we stopped: what is needed to prove the stop and to undo it.
 pub const STOPPED: &str = "kubectl-flink.dev/stopped";
+/// On the colour that a rollout retired: the live one.
+pub const RETIRED: &str = "kubectl-flink.dev/retired-for";
+/// On both colours: the name of the job that they stand for.
+pub const JOB: &str = "kubectl-flink.dev/job";
+/// On a FlinkCluster's submitter pod: any new value is an edit, after which the operator submits the job again.
+pub const RESTORED: &str = "kubectl-flink.dev/restored";
+/// The key of the rules file in its ConfigMap.
+pub const RULES_KEY: &str = "rules.yaml";
+
+/// The ConfigMap that holds the webhook's rules file.
+pub fn rules_file() -> Address {
+    Address::core("configmaps").within(NAMESPACE).named("flink-webhook-rules")
+}
+
+/// The MutatingWebhookConfiguration.
+pub fn mutating_configuration() -> Address {
+    Address { plural: "mutatingwebhookconfigurations".to_owned(), ..guard_configuration() }
+}
 
 /// The Lease that a run holds.
 pub fn lock() -> Address {

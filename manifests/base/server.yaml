@@ -22,6 +22,10 @@ rules:
     resources: [secrets]
     resourceNames: [flink-webhook]
     verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [flink-webhook-rules]
+    verbs: [get]
   # To see that the API server reaches it, before it arms the configurations.
   - apiGroups: [""]
     resources: [services/proxy]
@@ -30,6 +34,7 @@ rules:
   # To know the writes of a run.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
+    resourceNames: [run]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -56,6 +61,28 @@ rules:
   - apiGroups: [flinkoperator.k8s.io]
     resources: [flinkclusters]
     verbs: [get, list]
+  - apiGroups: [combo.io]
+    resources: [templates]
+    verbs: [get]
+  # To pin a template on what was created before it.
+  - apiGroups: [combo.io]
+    resources: [combinations]
+    verbs: [list, patch]
+  # To tell a Namespace that is terminating or in audit mode, and an operator's service account.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list]
+  # To keep its CA on the CRDs that it converts.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [flinkdeployments.flink.apache.org, flinkclusters.flinkoperator.k8s.io]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,2 +1,35 @@
-//! x
-fn main(){}
+//! kubectl-flink: read -> judge -> plan -> (approve) -> run -> verify.
+//!
+//! `commands` has one file a command. `planner` turns a target and the cluster into a plan, `run` carries plans out
+//! under a lock and a journal, `jobs` saves, stops and restores one job, and `render` shows results.
+
+mod cli;
+mod commands;
+mod connection;
+mod failure;
+mod helm;
+mod input;
+mod jobs;
+mod planner;
+mod render;
+mod run;
+mod ui;
+mod wait;
+mod webhook;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let mut words = std::env::args_os().skip(1);
+    if words.next().is_some_and(|word| word == commands::completion::HOOK) {
+        commands::completion::answer(words.collect()).await;
+        return ExitCode::SUCCESS;
+    }
+    commands::run(cli::Cli::parse()).await.unwrap_or_else(failure::Failure::report).into()
+}

@@ -11,7 +11,9 @@ const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 const COLUMNS: &str = "additionalPrinterColumns";
 
 pub(super) fn needs_approval(group: &str) -> bool {
-    ["k8s.io", "kubernetes.io"].iter().any(|domain| group == *domain || group.ends_with(&format!(".{domain}")))
+    ["k8s.io", "kubernetes.io"]
+        .iter()
+        .any(|domain| group == *domain || group.ends_with(&format!(".{domain}")))
 }
 
 /// The v1 CRD that treats objects as `source` does. A CRD that prunes nothing, as v1beta1 CRDs by default
@@ -28,7 +30,8 @@ pub fn lift(source: &Value) -> Cow<'_, Value> {
         move_into_versions(&mut crd);
     }
     for version in crd["spec"]["versions"].as_array_mut().into_iter().flatten() {
-        let mut schema = remove(version, &["schema", "openAPIV3Schema"]).filter(Value::is_object).unwrap_or(json!({}));
+        let mut schema =
+            remove(version, &["schema", "openAPIV3Schema"]).filter(Value::is_object).unwrap_or(json!({}));
         schema["type"] = "object".into();
         remove(&mut schema, &["properties", "metadata"]);
         make_structural(&mut schema, preserves);
@@ -40,7 +43,11 @@ pub fn lift(source: &Value) -> Cow<'_, Value> {
 fn move_into_versions(crd: &mut Value) {
     crd["apiVersion"] = "apiextensions.k8s.io/v1".into();
     if needs_approval(crd.text(&["spec", "group"])) && crd.annotation(APPROVAL).is_empty() {
-        set(crd, &["metadata", "annotations", APPROVAL], "unapproved, lifted from apiextensions.k8s.io/v1beta1");
+        set(
+            crd,
+            &["metadata", "annotations", APPROVAL],
+            "unapproved, lifted from apiextensions.k8s.io/v1beta1",
+        );
     }
     let spec = &mut crd["spec"];
     if spec.text(&["scope"]).is_empty() {
@@ -48,7 +55,8 @@ fn move_into_versions(crd: &mut Value) {
     }
     let only = remove(spec, &["version"]);
     if spec.list(&["versions"]).is_empty() {
-        spec["versions"] = only.into_iter().map(|name| json!({"name": name, "served": true, "storage": true})).collect();
+        spec["versions"] =
+            only.into_iter().map(|name| json!({"name": name, "served": true, "storage": true})).collect();
     }
     let shared = [("validation", "schema"), ("subresources", "subresources"), (COLUMNS, COLUMNS)]
         .map(|(old, new)| (new, remove(spec, &[old])));
@@ -70,11 +78,19 @@ fn move_into_versions(crd: &mut Value) {
     }
 }
 
+/// Makes a schema keep unknown fields at every level.
+pub(crate) fn preserving(schema: &mut Value) {
+    let metadata = remove(schema, &["properties", "metadata"]);
+    make_structural(schema, true);
+    metadata.into_iter().for_each(|metadata| set(schema, &["properties", "metadata"], metadata));
+}
+
 fn make_structural(schema: &mut Value, preserves: bool) {
     if !schema.is_object() {
         return;
     }
-    let mut branch_types: Vec<_> = schema.list(&["anyOf"]).iter().map(|branch| branch.text(&["type"])).collect();
+    let mut branch_types: Vec<_> =
+        schema.list(&["anyOf"]).iter().map(|branch| branch.text(&["type"])).collect();
     branch_types.sort_unstable();
     if branch_types == ["integer", "string"] {
         schema["anyOf"] = json!([{"type": "integer"}, {"type": "string"}]);
@@ -91,7 +107,9 @@ fn make_structural(schema: &mut Value, preserves: bool) {
     give_list_keys_values(schema);
     for (keyword, below) in schema.as_object_mut().into_iter().flatten() {
         match (keyword.as_str(), below) {
-            ("properties", Value::Object(fields)) => fields.values_mut().for_each(|it| make_structural(it, preserves)),
+            ("properties", Value::Object(fields)) => {
+                fields.values_mut().for_each(|it| make_structural(it, preserves))
+            }
             ("items" | "additionalProperties", below) => make_structural(below, preserves),
             _ => {}
         }
@@ -101,7 +119,9 @@ fn make_structural(schema: &mut Value, preserves: bool) {
 /// A key of a map list must be required or have a default. Kubernetes' own ports leave out `protocol`.
 fn give_list_keys_values(schema: &mut Value) {
     let items = &schema["items"];
-    let is_unset = |key: &&str| !items.texts(&["required"]).contains(key) && items.at(&["properties", key, "default"]).is_null();
+    let is_unset = |key: &&str| {
+        !items.texts(&["required"]).contains(key) && items.at(&["properties", key, "default"]).is_null()
+    };
     let unset: Vec<_> = schema.texts(&["x-kubernetes-list-map-keys"]).into_iter().filter(is_unset).collect();
     if unset == ["protocol"] {
         set(schema, &["items", "properties", "protocol", "default"], "TCP");

@@ -5,6 +5,8 @@ mod lift;
 use serde_json::Value;
 
 pub use self::lift::lift;
+pub(crate) use self::lift::preserving;
+use crate::address::Address;
 use crate::manifest::Object;
 use crate::schema::{Issue, Refusal, Root, Schema};
 
@@ -40,7 +42,7 @@ pub struct Crd {
     pub(crate) refusals: Vec<(Option<String>, Refusal)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Version {
     pub name: String,
     pub served: bool,
@@ -75,7 +77,11 @@ impl Crd {
             namespaced: needed("spec.scope")? == "Namespaced",
             aliases: names("shortNames").chain(names("categories")).collect(),
             versions: Vec::new(),
-            stored_versions: source.texts(&["status", "storedVersions"]).into_iter().map(str::to_owned).collect(),
+            stored_versions: source
+                .texts(&["status", "storedVersions"])
+                .into_iter()
+                .map(str::to_owned)
+                .collect(),
             converts_by_webhook: spec.text(&["conversion", "strategy"]) == "Webhook",
             refusals: Vec::new(),
         };
@@ -100,19 +106,31 @@ impl Crd {
             schema,
             has_status: source.at(&["subresources", "status"]).is_object(),
             scale: source.at(&["subresources", "scale"]).clone(),
-            selectable: source.list(&["selectableFields"]).iter().map(|it| it.text(&["jsonPath"]).to_owned()).collect(),
+            selectable: source
+                .list(&["selectableFields"])
+                .iter()
+                .map(|it| it.text(&["jsonPath"]).to_owned())
+                .collect(),
         });
     }
 
     fn check(&mut self, source: &Value) {
         let conversion = source.at(&["spec", "conversion"]);
-        let repeated = |version: &Version| self.versions.iter().filter(|other| other.name == version.name).count() > 1;
-        let branches_at_root = |version: &Version| version.has_status && version.schema.branches().next().is_some();
+        let repeated =
+            |version: &Version| self.versions.iter().filter(|other| other.name == version.name).count() > 1;
+        let branches_at_root =
+            |version: &Version| version.has_status && version.schema.branches().next().is_some();
         let faults = [
             (self.name != format!("{}.{}", self.plural, self.group), "its name must be `plural.group`"),
-            (self.versions.iter().filter(|it| it.storage).count() > 1, "only one version can be the storage version"),
+            (
+                self.versions.iter().filter(|it| it.storage).count() > 1,
+                "only one version can be the storage version",
+            ),
             (self.versions.iter().any(repeated), "two versions have the same name"),
-            (self.versions.iter().any(branches_at_root), "with a status subresource, the root can't have branches"),
+            (
+                self.versions.iter().any(branches_at_root),
+                "with a status subresource, the root can't have branches",
+            ),
             (
                 self.converts_by_webhook == conversion.at(&["webhook", "clientConfig"]).is_null(),
                 "conversion strategy Webhook and a webhook address need each other",
@@ -126,9 +144,32 @@ impl Crd {
         self.refusals.extend(found.map(|(_, reason)| (None, Refusal::certain("", reason))));
         for version in &self.versions {
             for path in version.selectable.iter().filter(|path| version.declared(path).is_none()) {
-                self.refusals.push((Some(version.name.clone()), Refusal::certain(path, "a selectable field must be declared")));
+                self.refusals.push((
+                    Some(version.name.clone()),
+                    Refusal::certain(path, "a selectable field must be declared"),
+                ));
             }
         }
+    }
+
+    /// The same CRD with other versions, whose objects are all stored at the storage version.
+    pub(crate) fn with_versions(&self, versions: Vec<Version>) -> Self {
+        Self {
+            name: self.name.clone(),
+            group: self.group.clone(),
+            kind: self.kind.clone(),
+            plural: self.plural.clone(),
+            aliases: self.aliases.clone(),
+            stored_versions: versions.iter().filter(|it| it.storage).map(|it| it.name.clone()).collect(),
+            refusals: self.refusals.clone(),
+            versions,
+            ..*self
+        }
+    }
+
+    /// Where its objects are listed, if it serves any version.
+    pub fn objects(&self) -> Option<Address> {
+        Some(Address::new(&self.api_version(self.version_to_read()?), &self.plural))
     }
 
     /// `group/version`.
@@ -139,6 +180,11 @@ impl Crd {
     /// Whether `object` is one of this CRD's.
     pub fn describes(&self, object: &Value) -> bool {
         object.group() == self.group && object.kind() == self.kind
+    }
+
+    /// Whether it serves this `group/version`.
+    pub fn serves(&self, api_version: &str) -> bool {
+        self.versions.iter().any(|version| version.served && self.api_version(&version.name) == api_version)
     }
 
     /// The version at which to list stored objects: the storage version if it is served.
@@ -180,8 +226,20 @@ impl Crd {
 }
 
 impl Version {
+    pub fn without_schema(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            schema: Schema::default(),
+            scale: self.scale.clone(),
+            selectable: self.selectable.clone(),
+            ..*self
+        }
+    }
+
     /// The schema of a field written as `.spec.job.state`, if it is declared.
     pub fn declared(&self, path: &str) -> Option<&Schema> {
-        path.split('.').skip(1).try_fold(&self.schema, |schema, name| schema.field(name).filter(|it| !it.is_implied()))
+        path.split('.')
+            .skip(1)
+            .try_fold(&self.schema, |schema, name| schema.field(name).filter(|it| !it.is_implied()))
     }
 }

@@ -69,10 +69,14 @@ pub(crate) struct NeededKind {
     pub otherwise: &'static str,
 }
 
-const NEWER_THAN_KNOWN: Rule = warning("release-newer", "Read its release notes. Every check that needs no table was done.");
-const UNIDENTIFIED: Rule = warning("release-unknown", "Name the releases with --from-release and --to-release.");
-const CRDS_LAG: Rule =
-    warning("crds-lag", "Install the CRDs of the operator's release: kubectl flink upgrade -f CRDS. Helm never updates them.");
+const NEWER_THAN_KNOWN: Rule =
+    warning("release-newer", "Read its release notes. Every check that needs no table was done.");
+const UNIDENTIFIED: Rule =
+    warning("release-unknown", "Name the releases with --from-release and --to-release.");
+const CRDS_LAG: Rule = warning(
+    "crds-lag",
+    "Install the CRDs of the operator's release: kubectl flink upgrade -f CRDS. Helm never updates them.",
+);
 const CRDS_WOULD_LAG: Rule = error("crds-would-lag", "Add the CRDs of the operator's release to the target.");
 
 /// One family's change of release.
@@ -94,7 +98,8 @@ impl Move {
     pub fn between(family: Family, before: &Side<'_>, target: &Side<'_>) -> Option<Self> {
         let new = target.operators.iter().find(|operator| operator.family == family);
         let same = |old: &&Operator| old.family == family && new.is_none_or(|new| new.address == old.address);
-        let old = before.operators.iter().find(same).or(before.operators.iter().find(|old| old.family == family));
+        let old =
+            before.operators.iter().find(same).or(before.operators.iter().find(|old| old.family == family));
         let span = |side: &Side<'_>, operator: Option<&Operator>| {
             let named = side.stated.or(operator.and_then(|operator| operator.release));
             named.map(Span::only).or_else(|| family.fingerprint(side.crds.iter().copied()))
@@ -123,17 +128,25 @@ impl Move {
     /// `after` is the installation as it will be.
     pub fn findings(&self, before: &Side<'_>, after: &Side<'_>, jobs: Option<&[Job]>) -> Vec<Finding> {
         let table = self.family.table();
-        let mut findings: Vec<_> = table.hazards.iter().flat_map(|hazard| self.hazard(hazard, after, jobs)).collect();
+        let mut findings: Vec<_> =
+            table.hazards.iter().flat_map(|hazard| self.hazard(hazard, after, jobs)).collect();
         if self.to.first > table.newest {
-            let message = format!("{} is newer than {}, the last release whose hazards are known", self.to, table.newest);
+            let message = format!(
+                "{} is newer than {}, the last release whose hazards are known",
+                self.to, table.newest
+            );
             findings.push(Finding::new(&NEWER_THAN_KNOWN, message));
         }
         if self.moves_operator && !(self.from.is_exact() && self.to.is_exact()) {
-            findings.push(Finding::new(&UNIDENTIFIED, format!("no label or image tag names both releases: from {} to {}", self.from, self.to)));
+            findings.push(Finding::new(
+                &UNIDENTIFIED,
+                format!("no label or image tag names both releases: from {} to {}", self.from, self.to),
+            ));
         }
         let lagging = self.family.lagging(before);
         let will_lag = self.family.lagging(after).into_iter().filter(|message| !lagging.contains(message));
-        findings.extend(will_lag.map(|message| Finding::new(&CRDS_WOULD_LAG, format!("afterwards, {message}"))));
+        findings
+            .extend(will_lag.map(|message| Finding::new(&CRDS_WOULD_LAG, format!("afterwards, {message}"))));
         findings.extend(lagging.iter().map(|message| Finding::new(&CRDS_LAG, message)));
         if self.moves_operator && !after.crds.is_empty() {
             for needed in table.kinds.iter().filter(|it| it.since <= self.to.first) {
@@ -159,13 +172,16 @@ impl Move {
         }
         if let Some(key) = hazard.setting.filter(|key| after.objects.iter().any(|object| sets(object, key))) {
             finding.severity = Severity::Warning;
-            finding.message += &format!(" (the operator's configuration sets {key}: check that it covers these)");
+            finding.message +=
+                &format!(" (the operator's configuration sets {key}: check that it covers these)");
         }
         let Some(jobs) = jobs.filter(|_| hazard.hits.is_some()) else {
             return vec![Finding { severity: Severity::Warning, ..finding }];
         };
         let mut by_crd = crate::report::Findings::default();
-        let hit = jobs.iter().filter(|job| job.kind.family() == self.family && job.exposed_to.iter().any(|it| it == hazard.rule.name));
+        let hit = jobs.iter().filter(|job| {
+            job.kind.family() == self.family && job.exposed_to.iter().any(|it| it == hazard.rule.name)
+        });
         by_crd.extend(hit.map(|job| finding.clone().about(&job.crd()).hitting(&job.id(), None)));
         by_crd.into()
     }
@@ -176,7 +192,8 @@ impl Family {
     pub fn lagging(self, side: &Side<'_>) -> Vec<String> {
         let Some(crds) = self.fingerprint(side.crds.iter().copied()) else { return Vec::new() };
         let ahead = |operator: &Operator| {
-            let release = operator.release.filter(|release| operator.family == self && *release >= crds.below)?;
+            let release =
+                operator.release.filter(|release| operator.family == self && *release >= crds.below)?;
             let name = &operator.address;
             Some(format!(
                 "the operator {}/{} is {release}, but the CRDs are those of {crds}: fields that it writes are dropped",
@@ -189,13 +206,20 @@ impl Family {
 
 /// Whether a file in this ConfigMap sets `key`.
 fn sets(object: &Value, key: &str) -> bool {
-    let files = object["data"].as_object().filter(|_| object.kind() == "ConfigMap").into_iter().flat_map(|data| data.values());
+    let files = object["data"]
+        .as_object()
+        .filter(|_| object.kind() == "ConfigMap")
+        .into_iter()
+        .flat_map(|data| data.values());
     files.filter_map(Value::as_str).flat_map(str::lines).any(|line| line.trim_start().starts_with(key))
 }
 
 /// Whether the jobs that `finding` hits must be stopped before the new operator sees them.
 pub fn forces_restart(finding: &Finding) -> bool {
-    Family::ALL.iter().flat_map(|family| family.table().hazards).any(|hazard| hazard.restarts && finding.is(&hazard.rule))
+    Family::ALL
+        .iter()
+        .flat_map(|family| family.table().hazards)
+        .any(|hazard| hazard.restarts && finding.is(&hazard.rule))
 }
 
 /// Each hazard's family, rule, the releases to which it applies, and what it is.

@@ -139,10 +139,13 @@ impl Job {
     pub fn of(object: &Value) -> Option<Self> {
         let kind = Kind::of(object.group(), object.kind())?;
         let view = apache::View::new(object);
-        let exposed = kind.family().table().hazards.iter().filter(|hazard| hazard.hits.is_some_and(|hits| hits(&view)));
+        let exposed =
+            kind.family().table().hazards.iter().filter(|hazard| hazard.hits.is_some_and(|hits| hits(&view)));
         let mut job = Self {
             kind,
-            address: Address::new(object.text(&["apiVersion"]), &kind.plural()).within(object.namespace()).named(object.name()),
+            address: Address::new(object.text(&["apiVersion"]), &kind.plural())
+                .within(object.namespace())
+                .named(object.name()),
             uid: object.uid().to_owned(),
             generation: object["metadata"]["generation"].as_i64().unwrap_or_default(),
             role: if object["spec"]["job"].is_object() { Role::Application } else { Role::SessionCluster },
@@ -231,6 +234,8 @@ pub struct Ticket {
     pub settings: Value,
     /// The savepoint, once it is proved.
     pub savepoint: Option<String>,
+    /// The try that has asked the operator to start the job again.
+    pub resumed_by: Option<String>,
 }
 
 impl Ticket {
@@ -243,6 +248,12 @@ impl Ticket {
     pub fn patch(&self) -> Value {
         serde_json::json!({"metadata": {"annotations": {names::STOPPED: serde_json::json!(self).to_string()}}})
     }
+}
+
+/// Whether two paths name the same savepoint. Flink writes `file:/x` for `file:///x`.
+pub fn same_savepoint(left: &str, right: &str) -> bool {
+    let bare = |path| str::trim_start_matches(path, "file:").trim_end_matches("/_metadata").trim_matches('/');
+    bare(left) == bare(right)
 }
 
 pub(super) fn filled(text: &str) -> Option<String> {

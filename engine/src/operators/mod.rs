@@ -1,6 +1,7 @@
 //! What no schema shows: the operator families, their releases, their jobs and their hazards.
 
 pub mod apache;
+pub mod edit;
 pub mod flinkcluster;
 mod hazard;
 mod job;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::hazard::{Move, all_hazards, forces_restart};
-pub use self::job::{Job, Kind, Progress, Rest, Role, State, Ticket, link_session_jobs};
+pub use self::job::{Job, Kind, Progress, Rest, Role, State, Ticket, link_session_jobs, same_savepoint};
 pub use self::release::{Release, Span};
 use crate::address::Address;
 use crate::crd::Crd;
@@ -56,7 +57,9 @@ impl Mark {
             Self::Version(name) => crd.storage().is_some_and(|version| version.name == name),
             Self::Kind(kind) => crd.kind == kind,
             Self::Field(path) => declared(path).is_some(),
-            Self::Entry(path, entry) => declared(path).is_some_and(|it: &Schema| it.allowed.iter().any(|it| it == entry)),
+            Self::Entry(path, entry) => {
+                declared(path).is_some_and(|it: &Schema| it.allowed.iter().any(|it| it == entry))
+            }
         }
     }
 }
@@ -85,10 +88,15 @@ impl Family {
     /// The releases that ship CRDs like these, if the family's main CRD is among them.
     pub fn fingerprint<'a>(self, crds: impl IntoIterator<Item = &'a Crd>) -> Option<Span> {
         let crds: Vec<_> = crds.into_iter().filter(|crd| crd.group == self.group()).collect();
-        crds.iter().find(|crd| matches!(Kind::of(&crd.group, &crd.kind), Some(Kind::FlinkDeployment | Kind::FlinkCluster)))?;
+        crds.iter().find(|crd| {
+            matches!(Kind::of(&crd.group, &crd.kind), Some(Kind::FlinkDeployment | Kind::FlinkCluster))
+        })?;
         let marks = self.table().marks;
         let newest = marks.iter().rposition(|(_, mark)| crds.iter().any(|crd| mark.is_on(crd)))?;
-        Some(Span { first: marks[newest].0, below: marks.get(newest + 1).map_or(Release::Future, |(next, _)| *next) })
+        Some(Span {
+            first: marks[newest].0,
+            below: marks.get(newest + 1).map_or(Release::Future, |(next, _)| *next),
+        })
     }
 }
 
@@ -124,9 +132,16 @@ impl Operator {
         let pod = deployment.at(&["spec", "template", "spec"]);
         let recognise = |container| {
             let is_apache = apache::runs_in(container).then_some(Family::Apache);
-            Some((is_apache.or(flinkcluster::runs_in(deployment, container).then_some(Family::FlinkCluster))?, container))
+            Some((
+                is_apache.or(flinkcluster::runs_in(deployment, container).then_some(Family::FlinkCluster))?,
+                container,
+            ))
         };
-        let (family, container) = pod.list(&["containers"]).iter().filter(|_| deployment.kind() == "Deployment").find_map(recognise)?;
+        let (family, container) = pod
+            .list(&["containers"])
+            .iter()
+            .filter(|_| deployment.kind() == "Deployment")
+            .find_map(recognise)?;
         let image = container.text(&["image"]).split('@').next().unwrap_or_default();
         let tag = image.rsplit('/').next().and_then(|name| name.split_once(':')).map_or("", |(_, tag)| tag);
         // Apache's images are tagged with a commit. The FlinkCluster charts are numbered apart from their operator.
@@ -155,4 +170,24 @@ pub struct Side<'a> {
     pub objects: Vec<&'a Value>,
     /// The release that the user says it is.
     pub stated: Option<Release>,
+}
+
+impl<'a> Side<'a> {
+    /// This side with `target` written over it. An upgrade deletes nothing.
+    pub fn overlaid(&self, target: &Side<'a>) -> Side<'a> {
+        let crds = self.crds.iter().filter(|old| target.crds.iter().all(|new| new.name != old.name));
+        let operators =
+            self.operators.iter().filter(|old| target.operators.iter().all(|new| new.address != old.address));
+        let is_same = |old: &Value, new: &Value| {
+            (old.name(), old.kind()) == (new.name(), new.kind())
+                && (old.kind().starts_with("Cluster") || old.namespace() == new.namespace())
+        };
+        let objects = self.objects.iter().filter(|old| !target.objects.iter().any(|new| is_same(old, new)));
+        Side {
+            crds: crds.chain(&target.crds).copied().collect(),
+            operators: operators.chain(&target.operators).cloned().collect(),
+            objects: objects.chain(&target.objects).copied().collect(),
+            stated: target.stated,
+        }
+    }
 }

@@ -7,7 +7,8 @@ use crate::manifest::Object;
 use crate::report::rules::error;
 use crate::report::{Finding, Rule, Severity};
 
-const RIGHT_MISSING: Rule = error("operator-right-missing", "Add the new release's roles and bindings to the target.");
+const RIGHT_MISSING: Rule =
+    error("operator-right-missing", "Add the new release's roles and bindings to the target.");
 
 /// Something that an operator must be allowed from some release on.
 pub(crate) struct Right {
@@ -42,7 +43,9 @@ impl Right {
 pub(super) fn missing(change: &Move, after: &Side<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     let is_moved = |operator: &&Operator| {
-        change.moves_operator && operator.family == change.family && operator.release.is_none_or(|it| it >= change.to.first)
+        change.moves_operator
+            && operator.family == change.family
+            && operator.release.is_none_or(|it| it >= change.to.first)
     };
     // With no binding in sight, rights are granted in a way that we can't see.
     if !after.objects.iter().any(|object| object.kind().ends_with("RoleBinding")) {
@@ -51,14 +54,19 @@ pub(super) fn missing(change: &Move, after: &Side<'_>) -> Vec<Finding> {
     for operator in after.operators.iter().filter(is_moved) {
         let rules = rules_of(operator, &after.objects);
         for right in change.family.table().rights.iter().filter(|right| right.since <= change.to.first) {
-            let lacking = right.verbs.iter().filter(|verb| !rules.iter().any(|rule| right.is_granted_by(rule, verb)));
+            let lacking =
+                right.verbs.iter().filter(|verb| !rules.iter().any(|rule| right.is_granted_by(rule, verb)));
             let lacking = lacking.copied().collect::<Vec<_>>().join(", ");
             if lacking.is_empty() {
                 continue;
             }
-            let purpose = right.only_for.map(|feature| format!(", which {feature} needs")).unwrap_or_default();
+            let purpose =
+                right.only_for.map(|feature| format!(", which {feature} needs")).unwrap_or_default();
             let account = format!("{}/{}", operator.address.namespace, operator.service_account);
-            let mut finding = Finding::new(&RIGHT_MISSING, format!("the service account {account} may not {lacking} {}{purpose}", right.resource));
+            let mut finding = Finding::new(
+                &RIGHT_MISSING,
+                format!("the service account {account} may not {lacking} {}{purpose}", right.resource),
+            );
             finding.path = Some(right.resource.to_owned());
             if right.only_for.is_some() {
                 finding.severity = Severity::Warning;
@@ -80,7 +88,9 @@ fn rules_of<'a>(operator: &Operator, objects: &[&'a Value]) -> Vec<&'a Value> {
         (_, "system:authenticated" | "system:serviceaccounts") => true,
         (_, name) => name.strip_prefix("system:serviceaccounts:") == Some(namespace),
     };
-    let bindings = objects.iter().filter(|binding| binding.list(&["subjects"]).iter().any(|it| is_operator(binding, it)));
+    let bindings = objects
+        .iter()
+        .filter(|binding| binding.list(&["subjects"]).iter().any(|it| is_operator(binding, it)));
     let roles = bindings.flat_map(|binding| {
         objects.iter().filter(|role| {
             (role.kind(), role.name()) == (binding["roleRef"].kind(), binding.text(&["roleRef", "name"]))

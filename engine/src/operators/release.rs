@@ -16,8 +16,17 @@ pub enum Release {
 }
 
 const GCP_TAGS: [&str; 11] = [
-    "v1alpha1", "v1beta1", "v1beta1-2", "v1beta1-3", "v1beta1-4", "v1beta1-5", "v1beta1-6", "v1beta1-7", "v1beta1-8",
-    "v1beta1-9", "gcp-0.2.1",
+    "v1alpha1",
+    "v1beta1",
+    "v1beta1-2",
+    "v1beta1-3",
+    "v1beta1-4",
+    "v1beta1-5",
+    "v1beta1-6",
+    "v1beta1-7",
+    "v1beta1-8",
+    "v1beta1-9",
+    "gcp-0.2.1",
 ];
 
 impl std::str::FromStr for Release {
@@ -29,7 +38,8 @@ impl std::str::FromStr for Release {
         if let Some(position) = GCP_TAGS.iter().position(|tag| *tag == bare || is_last_of_gcp(tag)) {
             return Ok(Self::Gcp(position as u8));
         }
-        let numbers = text.trim_start_matches("spotify-").trim_start_matches("release-").trim_start_matches('v');
+        let numbers =
+            text.trim_start_matches("spotify-").trim_start_matches("release-").trim_start_matches('v');
         let numbers = numbers.split(['-', '+', '_']).next().unwrap_or_default().split('.');
         match numbers.map(str::parse).collect::<Result<Vec<_>, _>>().as_deref() {
             Ok(&[major, minor, patch]) => Ok(Self::Numbered(major, minor, patch)),
@@ -70,7 +80,9 @@ impl Span {
     pub const fn only(first: Release) -> Self {
         let below = match first {
             Release::Gcp(position) => Release::Gcp(position.saturating_add(1)),
-            Release::Numbered(major, minor, patch) => Release::Numbered(major, minor, patch.saturating_add(1)),
+            Release::Numbered(major, minor, patch) => {
+                Release::Numbered(major, minor, patch.saturating_add(1))
+            }
             Release::Future => Release::Future,
         };
         Self { first, below }

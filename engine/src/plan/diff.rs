@@ -18,7 +18,8 @@ fn regex(source: &str) -> Regex {
 /// Hides passwords in URLs, and the values of settings whose names suggest a credential.
 pub fn redact(text: &str) -> String {
     static USER: LazyLock<Regex> = LazyLock::new(|| regex(r"(://[^/:@\s]*:)[^@\s]*@"));
-    static SIGNATURE: LazyLock<Regex> = LazyLock::new(|| regex(r"(?i)([?&][\w-]*(?:sig|signature|token)=)[^&\s]+"));
+    static SIGNATURE: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"(?i)([?&][\w-]*(?:sig|signature|token)=)[^&\s]+"));
     let text = USER.replace_all(text, format!("${{1}}{MASK}@"));
     SIGNATURE.replace_all(&text, format!("${{1}}{MASK}")).into_owned()
 }
@@ -32,7 +33,12 @@ pub fn diff(before: &Value, after: &Value) -> String {
             for (key, value) in after.get_mut(section).and_then(Value::as_object_mut).into_iter().flatten() {
                 *value = if old[key] == *value { MASK } else { "(hidden, changed)" }.into();
             }
-            before.get_mut(section).and_then(Value::as_object_mut).into_iter().flatten().for_each(|(_, value)| *value = MASK.into());
+            before
+                .get_mut(section)
+                .and_then(Value::as_object_mut)
+                .into_iter()
+                .flatten()
+                .for_each(|(_, value)| *value = MASK.into());
         }
     }
     let [before, after] = [before, after].map(|mut object| {
@@ -45,21 +51,28 @@ pub fn diff(before: &Value, after: &Value) -> String {
 
 fn mask(value: &mut Value, is_secret: bool) {
     static NAME: LazyLock<Regex> = LazyLock::new(|| regex(&format!("(?i){SENSITIVE}")));
-    static SETTING: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r#"(?i)((?:{SENSITIVE})[\w.-]*["']?\s*[:=]\s*).+"#)));
+    static SETTING: LazyLock<Regex> =
+        LazyLock::new(|| regex(&format!(r#"(?i)((?:{SENSITIVE})[\w.-]*["']?\s*[:=]\s*).+"#)));
     match value {
         Value::String(text) if is_secret && !text.starts_with("(hidden") => *text = MASK.to_owned(),
         Value::String(text) => *text = redact(&SETTING.replace_all(text, format!("${{1}}{MASK}"))),
         Value::Array(items) => {
             let mut follows_flag = false;
             for item in items {
-                let is_flag = item.as_str().is_some_and(|it| it.starts_with('-') && !it.contains('=') && NAME.is_match(it));
+                let is_flag = item
+                    .as_str()
+                    .is_some_and(|it| it.starts_with('-') && !it.contains('=') && NAME.is_match(it));
                 mask(item, std::mem::replace(&mut follows_flag, is_flag));
             }
         }
         Value::Object(fields) => {
-            let is_variable = fields.get("name").and_then(Value::as_str).is_some_and(|name| NAME.is_match(name));
+            let is_variable =
+                fields.get("name").and_then(Value::as_str).is_some_and(|name| NAME.is_match(name));
             for (key, field) in fields {
-                mask(field, (is_variable && key == "value") || (NAME.is_match(key) && !key.ends_with("Name")));
+                mask(
+                    field,
+                    (is_variable && key == "value") || (NAME.is_match(key) && !key.ends_with("Name")),
+                );
             }
         }
         _ => {}

@@ -11,13 +11,20 @@ use serde_json::{Map, Value};
 use crate::manifest::{Object, remove, set};
 use crate::names;
 
-pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// Where client-side apply records the last manifest.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The API server's limit on all annotations, less room for others.
 const LAST_APPLIED_BYTES: usize = 240 << 10;
 /// What the API server keeps about an object, which a dump has and a manifest must not.
 const SERVER_METADATA: [&str; 8] = [
-    "uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds",
-    "managedFields", "selfLink",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
 ];
 
 /// The field managers that install releases.
@@ -25,22 +32,61 @@ const SERVER_METADATA: [&str; 8] = [
 pub struct Installers(BTreeSet<String>);
 
 impl Installers {
-    /// The usual tools, and whoever created one of these Deployments or CRDs.
-    pub fn of<'a>(live: impl IntoIterator<Item = &'a Value>) -> Self {
+    /// The usual tools.
+    pub fn usual() -> Self {
         let usual = [
-            names::NAMESPACE, "kubectl", "kubectl-client-side-apply", "kubectl-create", "kubectl-replace", "kubectl-last-applied",
-            "before-first-apply", "helm", "argocd-controller", "kustomize-controller", "helm-controller",
+            names::NAMESPACE,
+            "kubectl",
+            "kubectl-client-side-apply",
+            "kubectl-create",
+            "kubectl-replace",
+            "kubectl-last-applied",
+            "before-first-apply",
+            "helm",
+            "argocd-controller",
+            "kustomize-controller",
+            "helm-controller",
         ];
-        let owns_identity = |entry: &&Value| ["f:selector", "f:group"].iter().any(|it| entry["fieldsV1"]["f:spec"].get(it).is_some());
-        let workloads = live.into_iter().filter(|it| matches!(it.kind(), "Deployment" | "CustomResourceDefinition"));
+        Self(usual.map(str::to_owned).into())
+    }
+
+    /// Those, our webhook, and whoever created one of these Deployments or CRDs.
+    pub fn of<'a>(live: impl IntoIterator<Item = &'a Value>) -> Self {
+        let owns_identity = |entry: &&Value| {
+            ["f:selector", "f:group"].iter().any(|it| entry["fieldsV1"]["f:spec"].get(it).is_some())
+        };
+        let workloads =
+            live.into_iter().filter(|it| matches!(it.kind(), "Deployment" | "CustomResourceDefinition"));
         let creators = workloads.flat_map(|it| it.list(&["metadata", "managedFields"])).filter(owns_identity);
-        Self(creators.map(|entry| entry.text(&["manager"])).chain(usual).map(str::to_owned).collect())
+        Self(
+            creators
+                .map(|entry| entry.text(&["manager"]))
+                .chain([names::WEBHOOK])
+                .map(str::to_owned)
+                .chain(Self::usual().0)
+                .collect(),
+        )
+    }
+
+    /// The usual tools, and whoever owns most of one top-level field of `live`.
+    pub fn with_owner_of(live: &Value, section: &str) -> Self {
+        let share = |entry: &&Value| entry["fieldsV1"][format!("f:{section}")].to_string().len();
+        let owner = live
+            .list(&["metadata", "managedFields"])
+            .iter()
+            .max_by_key(share)
+            .map(|entry| entry.text(&["manager"]).to_owned());
+        Self(Self::usual().0.into_iter().chain(owner).collect())
     }
 
     /// The fields of `object`'s main resource that installers own, or that others do.
     fn fields(&self, object: &Value, of_installers: bool) -> Value {
         let mut fields = Value::Object(Map::new());
-        for entry in object.list(&["metadata", "managedFields"]).iter().filter(|entry| entry["subresource"] != "status") {
+        for entry in object
+            .list(&["metadata", "managedFields"])
+            .iter()
+            .filter(|entry| entry["subresource"] != "status")
+        {
             if self.0.contains(entry.text(&["manager"])) == of_installers && entry["fieldsV1"].is_object() {
                 json_patch::merge(&mut fields, &entry["fieldsV1"]);
             }
@@ -51,14 +97,27 @@ impl Installers {
     /// `live` without what others than installers put there: the manifest that it stands for.
     pub fn manifest_of(&self, live: &Value) -> Value {
         let mut manifest = as_manifest(live.clone());
+        for key in [names::STOPPED, names::RETIRED] {
+            remove(&mut manifest, &["metadata", "annotations", key]);
+        }
+        remove(&mut manifest, &["metadata", "finalizers"]);
         let (ours, theirs) = (self.fields(live, true), self.fields(live, false));
         for section in ["labels", "annotations"] {
-            let owns = |fields: &Value, key: &str| fields["f:metadata"][format!("f:{section}")].get(format!("f:{key}")).is_some();
+            let owns = |fields: &Value, key: &str| {
+                fields["f:metadata"][format!("f:{section}")].get(format!("f:{key}")).is_some()
+            };
             if let Some(Value::Object(entries)) = manifest["metadata"].get_mut(section) {
                 entries.retain(|key, _| owns(&ours, key) || !owns(&theirs, key));
             }
         }
-        manifest
+        as_manifest(manifest)
+    }
+
+    /// The same for a CRD in a migration, whose conversion stanza is exactly the target's.
+    pub fn merge_crd(&self, target: &Value, live: &Value) -> Value {
+        let mut merged = self.merge(target, live);
+        merged["spec"]["conversion"] = target["spec"]["conversion"].clone();
+        merged
     }
 
     /// What to write over `live` so that it becomes `target`.
@@ -71,15 +130,23 @@ impl Installers {
         let is_recorded = !live.list(&["metadata", "managedFields"]).is_empty();
         let conversion = live.at(&["spec", "conversion"]);
         let set_by_another = theirs.at(&["f:spec", "f:conversion"]).get("f:strategy").is_some();
-        if conversion["strategy"] == "Webhook" && (set_by_another || (!is_recorded && target["spec"]["conversion"].is_null())) {
+        if conversion["strategy"] == "Webhook"
+            && (set_by_another || (!is_recorded && target["spec"]["conversion"].is_null()))
+        {
             set(&mut merged, &["spec", "conversion"], conversion.clone());
         } else if conversion.is_object() && target.at(&["spec", "conversion", "strategy"]) != "Webhook" {
             remove(&mut merged, &["spec", "conversion"]);
         }
         // A stale record would make a later `kubectl apply` put the old release's fields back or leave ours.
-        if remove(&mut merged, &["metadata", "annotations", LAST_APPLIED]).is_some() || !live.annotation(LAST_APPLIED).is_empty() {
+        if remove(&mut merged, &["metadata", "annotations", LAST_APPLIED]).is_some()
+            || !live.annotation(LAST_APPLIED).is_empty()
+        {
             let recorded = serde_json::from_str::<Value>(live.annotation(LAST_APPLIED)).map(as_manifest);
-            let record = if recorded.is_ok_and(|it| it == *target) { live.annotation(LAST_APPLIED).to_owned() } else { format!("{target}\n") };
+            let record = if recorded.is_ok_and(|it| it == *target) {
+                live.annotation(LAST_APPLIED).to_owned()
+            } else {
+                format!("{target}\n")
+            };
             if record.len() < LAST_APPLIED_BYTES {
                 set(&mut merged, &["metadata", "annotations", LAST_APPLIED], record);
             }
@@ -100,9 +167,7 @@ pub fn as_manifest(mut object: Value) -> Value {
     for key in SERVER_METADATA {
         remove(&mut object, &["metadata", key]);
     }
-    for key in [LAST_APPLIED, names::RUN] {
-        remove(&mut object, &["metadata", "annotations", key]);
-    }
+    remove(&mut object, &["metadata", "annotations", LAST_APPLIED]);
     if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
         metadata.retain(|_, value| !is_blank(value));
     }
@@ -110,7 +175,9 @@ pub fn as_manifest(mut object: Value) -> Value {
 }
 
 fn is_blank(value: &Value) -> bool {
-    value.is_null() || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Map::is_empty)
+    value.is_null()
+        || value.as_array().is_some_and(Vec::is_empty)
+        || value.as_object().is_some_and(Map::is_empty)
 }
 
 /// Copies the `owned` parts of `live` into `into`, except where that has values of its own.
@@ -162,13 +229,16 @@ fn keep_unowned_metadata(merged: &mut Value, live: &Value, ours: &Value) {
     let owned = |section: &str| &ours["f:metadata"][format!("f:{section}")];
     for section in ["labels", "annotations"] {
         for (key, value) in live["metadata"][section].as_object().into_iter().flatten() {
-            if key != names::RUN && owned(section).get(format!("f:{key}")).is_none() && merged["metadata"][section].get(key).is_none() {
+            if owned(section).get(format!("f:{key}")).is_none()
+                && merged["metadata"][section].get(key).is_none()
+            {
                 set(merged, &["metadata", section, key], value.clone());
             }
         }
     }
     for section in ["finalizers", "ownerReferences"] {
-        if let (Some(value), true) = (live["metadata"].get(section), merged["metadata"].get(section).is_none() && owned(section).is_null()) {
+        // Whoever added a finalizer still has work to do, and an owner still has its claim.
+        if let (Some(value), None) = (live["metadata"].get(section), merged["metadata"].get(section)) {
             set(merged, &["metadata", section], value.clone());
         }
     }

@@ -9,10 +9,14 @@ use crate::report::rules::{error, warning};
 use crate::report::{Finding, Findings, Rule, Severity};
 
 /// A job must restart, and that can't be done safely.
-pub const CANNOT_RESTART: Rule = error("cannot-restart", "Remove the cause, or suspend or delete the job yourself, then plan again.");
-const SESSION_RESTARTS: Rule =
-    error("session-restarts", "Stop its jobs with savepoints, waive this finding, and submit them again afterwards.");
-const UNHEALTHY: Rule = warning("job-unhealthy", "Nothing is done to it. Look at it before you blame the upgrade.");
+pub const CANNOT_RESTART: Rule =
+    error("cannot-restart", "Remove the cause, or suspend or delete the job yourself, then plan again.");
+const SESSION_RESTARTS: Rule = error(
+    "session-restarts",
+    "Stop its jobs with savepoints, waive this finding, and submit them again afterwards.",
+);
+const UNHEALTHY: Rule =
+    warning("job-unhealthy", "Nothing is done to it. Look at it before you blame the upgrade.");
 const NO_SAVEPOINT_DIR: Rule = warning("no-savepoint-dir", "Give the job a savepoint directory.");
 
 /// What happens to a job.
@@ -68,35 +72,59 @@ pub struct Wishes {
     pub restart: BTreeSet<String>,
     /// An earlier run left these stopped.
     pub owed: BTreeSet<String>,
+    /// The conversion rewrites these.
+    pub converted: BTreeSet<String>,
     /// Whether stateful jobs get a savepoint first.
     pub savepoints: bool,
 }
 
 /// Decides which jobs restart, and adds to `findings` what keeps any from it.
-pub fn restarts(jobs: Vec<Job>, moves: &[Move], wishes: &Wishes, findings: &mut Vec<Finding>) -> Vec<Decision> {
+pub fn restarts(
+    jobs: Vec<Job>,
+    moves: &[Move],
+    wishes: &Wishes,
+    findings: &mut Vec<Finding>,
+) -> Vec<Decision> {
     let moves_operator = moves.iter().any(|it| it.moves_operator);
     let forcing = by_object(findings, |finding| moves_operator && forces_restart(finding));
     let own_need = |job: &Job| match forcing.get(&(job.crd(), job.id())) {
-        _ if wishes.owed.contains(&job.uid) => Some((Restart::Owed, "an unfinished run stopped it".to_owned())),
+        _ if wishes.owed.contains(&job.uid) => {
+            Some((Restart::Owed, "an unfinished run stopped it".to_owned()))
+        }
         Some(message) => Some((Restart::Across, message.clone())),
-        None => wishes.restart.contains(&job.uid).then(|| (Restart::After, "--restart asks for it".to_owned())),
+        None => {
+            wishes.restart.contains(&job.uid).then(|| (Restart::After, "--restart asks for it".to_owned()))
+        }
     };
-    let is_apache_cluster = |job: &&Job| job.kind == Kind::FlinkDeployment && job.role == Role::SessionCluster;
-    let clusters: HashMap<_, _> = jobs.iter().filter(is_apache_cluster).filter_map(|it| Some((it.id(), own_need(it)?.0))).collect();
+    let is_apache_cluster =
+        |job: &&Job| job.kind == Kind::FlinkDeployment && job.role == Role::SessionCluster;
+    let clusters: HashMap<_, _> =
+        jobs.iter().filter(is_apache_cluster).filter_map(|it| Some((it.id(), own_need(it)?.0))).collect();
     let mut found = Findings::default();
     let mut decide = |job: Job| {
         let with_cluster = clusters.get(&format!("{}/{}", job.address.namespace, job.cluster()));
-        let with_cluster = with_cluster.filter(|it| job.kind == Kind::FlinkSessionJob && **it != Restart::Owed);
-        let need = with_cluster.map(|when| (*when, "its session cluster restarts".to_owned())).or_else(|| own_need(&job));
-        let mut note = |rule, message: String| found.add(Finding::new(rule, message).about(&job.crd()).hitting(&job.id(), None));
+        let with_cluster =
+            with_cluster.filter(|it| job.kind == Kind::FlinkSessionJob && **it != Restart::Owed);
+        let need = with_cluster
+            .map(|when| (*when, "its session cluster restarts".to_owned()))
+            .or_else(|| own_need(&job));
+        let mut note = |rule, message: String| {
+            found.add(Finding::new(rule, message).about(&job.crd()).hitting(&job.id(), None))
+        };
         let (outcome, reason, restart) = match (need, &job.state) {
-            (Some((Restart::Owed, reason)), _) | (Some((_, reason)), State::Running | State::Unhealthy(_))
+            (Some((Restart::Owed, reason)), _)
+            | (Some((_, reason)), State::Running | State::Unhealthy(_))
                 if job.kind == Kind::FlinkCluster && job.role == Role::SessionCluster =>
             {
-                note(&SESSION_RESTARTS, "the operator restarts this session cluster, and knows nothing of its jobs".to_owned());
+                note(
+                    &SESSION_RESTARTS,
+                    "the operator restarts this session cluster, and knows nothing of its jobs".to_owned(),
+                );
                 (Outcome::Restarted, reason, None)
             }
-            (Some((when, reason)), state) if when == Restart::Owed || matches!(state, State::Running | State::Unhealthy(_)) => {
+            (Some((when, reason)), state)
+                if when == Restart::Owed || matches!(state, State::Running | State::Unhealthy(_)) =>
+            {
                 if let Some(obstacle) = obstacle(&job, when, moves) {
                     note(&CANNOT_RESTART, format!("must restart, but {obstacle}"));
                 }
@@ -104,7 +132,10 @@ pub fn restarts(jobs: Vec<Job>, moves: &[Move], wishes: &Wishes, findings: &mut 
             }
             (_, State::Running) => {
                 if wishes.savepoints && job.stateful && !job.can_savepoint {
-                    note(&NO_SAVEPOINT_DIR, "has no savepoint directory, so it gets no safety savepoint".to_owned());
+                    note(
+                        &NO_SAVEPOINT_DIR,
+                        "has no savepoint directory, so it gets no safety savepoint".to_owned(),
+                    );
                 }
                 (Outcome::Untouched, "keeps running".to_owned(), None)
             }
@@ -115,6 +146,14 @@ pub fn restarts(jobs: Vec<Job>, moves: &[Move], wishes: &Wishes, findings: &mut 
                 (Outcome::Untouched, format!("is not healthy: {how}"), None)
             }
         };
+        if outcome == Outcome::Untouched && wishes.converted.contains(&job.uid) {
+            return Decision {
+                job,
+                outcome: Outcome::Converted,
+                reason: format!("its object is rewritten; it {reason}"),
+                restart,
+            };
+        }
         Decision { job, outcome, reason, restart }
     };
     let decisions = jobs.into_iter().map(&mut decide).collect();
@@ -123,9 +162,13 @@ pub fn restarts(jobs: Vec<Job>, moves: &[Move], wishes: &Wishes, findings: &mut 
 }
 
 fn obstacle(job: &Job, when: Restart, moves: &[Move]) -> Option<String> {
-    let target = moves.iter().find(|it| it.family == Family::FlinkCluster && it.moves_operator && job.kind == Kind::FlinkCluster);
+    let target = moves
+        .iter()
+        .find(|it| it.family == Family::FlinkCluster && it.moves_operator && job.kind == Kind::FlinkCluster);
     match &job.state {
-        _ if when != Restart::Owed && target.is_some_and(|it| it.to.lies_in(flinkcluster::RESTORES) != Some(true)) => {
+        _ if when != Restart::Owed
+            && target.is_some_and(|it| it.to.lies_in(flinkcluster::RESTORES) != Some(true)) =>
+        {
             Some("the target release may start it without its state".to_owned())
         }
         _ if when == Restart::Owed => None,
@@ -151,7 +194,8 @@ fn by_object(findings: &[Finding], wanted: impl Fn(&Finding) -> bool) -> HashMap
     for finding in findings.iter().rev().filter(|finding| wanted(finding)) {
         let message = format!("{} {}", finding.path(), finding.message).trim_start().to_owned();
         let crd = finding.crd.clone().unwrap_or_default();
-        messages.extend(finding.objects.iter().map(|object| ((crd.clone(), object.clone()), message.clone())));
+        messages
+            .extend(finding.objects.iter().map(|object| ((crd.clone(), object.clone()), message.clone())));
     }
     messages
 }

@@ -63,14 +63,22 @@ pub fn pulled(pod: &Value) -> Progress<()> {
     let statuses = pod.list(&["status", "containerStatuses"]);
     let mut waits_for = statuses.is_empty().then(|| {
         let conditions = pod.list(&["status", "conditions"]).iter();
-        let messages: Vec<_> = conditions.map(|it| it.text(&["message"])).filter(|it| !it.is_empty()).collect();
+        let messages: Vec<_> =
+            conditions.map(|it| it.text(&["message"])).filter(|it| !it.is_empty()).collect();
         format!("the probe pod has not started {}", messages.join("; "))
     });
     for status in statuses {
         let (image, waiting) = (status.text(&["image"]), status.at(&["state", "waiting"]));
         match waiting.text(&["reason"]) {
-            reason @ ("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" | "SignatureValidationFailed") => {
-                return Progress::Failed(format!("the image {image} can't be pulled: {reason}: {}", waiting.text(&["message"])));
+            reason @ ("ErrImagePull"
+            | "ImagePullBackOff"
+            | "ErrImageNeverPull"
+            | "InvalidImageName"
+            | "SignatureValidationFailed") => {
+                return Progress::Failed(format!(
+                    "the image {image} can't be pulled: {reason}: {}",
+                    waiting.text(&["message"])
+                ));
             }
             // These come only after the pull.
             "RunContainerError" | "CreateContainerError" | "CreateContainerConfigError" => {}

@@ -1,11 +1,15 @@
 //! The order in which an upgrade does things.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, Plan, Restart, Write};
+use super::{Decision, Migration, Plan, Restart, Write};
+use crate::address::Address;
 use crate::crd::is_crd;
 use crate::manifest::Object;
-use crate::operators::{Role, State};
+use crate::names;
+use crate::operators::{Family, Role, Span, State};
 
 /// Which part of an upgrade a run does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +21,8 @@ pub enum Mode {
     AroundSync,
     /// All of it, back to what an earlier run found.
     Rollback,
+    /// Only CRDs, to what they were shipped as.
+    Retire,
 }
 
 /// One step. Numbers are positions in the plan's jobs and writes.
@@ -44,15 +50,33 @@ pub enum Step {
         /// The objects.
         writes: Vec<usize>,
     },
+    /// Scale the operators to zero, and let writes pass their webhooks.
+    StopOperator,
+    /// Install a CRD that holds both shapes.
+    Widen {
+        /// The migration.
+        migration: usize,
+    },
+    /// Rewrite every object, and their children's owner references.
+    Rewrite {
+        /// The migration.
+        migration: usize,
+    },
+    /// Install the new CRD.
+    Narrow {
+        /// The migration.
+        migration: usize,
+    },
+    /// Scale the operators up again.
+    StartOperator,
+    /// Make their webhooks fail closed again.
+    CloseHooks,
     /// Run Helm.
     Helm,
     /// End here, for the GitOps tool to sync.
     AwaitSync,
-    /// Wait until these Deployments are rolled out.
-    AwaitOperator {
-        /// The Deployments.
-        writes: Vec<usize>,
-    },
+    /// Wait until the Deployments are rolled out.
+    AwaitOperator,
     /// Restore these stopped jobs.
     Restore {
         /// The jobs.
@@ -86,13 +110,20 @@ enum Phase {
 impl Plan {
     fn phase(&self, write: &Write) -> Phase {
         let object = &write.target;
-        let is_ours = |other: &Write| is_crd(&other.target) && other.target["spec"]["group"] == object.group();
+        let is_ours =
+            |other: &Write| is_crd(&other.target) && other.target["spec"]["group"] == object.group();
         match object.kind() {
             _ if is_crd(object) => Phase::Crd,
             "Namespace" if write.live.is_none() => Phase::Prerequisite,
-            "Secret" if write.live.is_none() && object.text(&["type"]).starts_with("kubernetes.io/docker") => Phase::Prerequisite,
+            "Secret"
+                if write.live.is_none() && object.text(&["type"]).starts_with("kubernetes.io/docker") =>
+            {
+                Phase::Prerequisite
+            }
             "Deployment" | "StatefulSet" | "DaemonSet" if object.group() == "apps" => Phase::Operator,
-            "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" | "APIService" => Phase::Dependent,
+            "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" | "APIService" => {
+                Phase::Dependent
+            }
             _ if self.writes.iter().any(is_ours) => Phase::Dependent,
             _ => Phase::Config,
         }
@@ -107,8 +138,11 @@ impl Plan {
     }
 
     fn apply(&self, phase: Phase, what: &str) -> Step {
-        let is_ours = |write: &Write| !write.by_helm && (self.mode != Mode::AroundSync || phase == Phase::Crd);
-        let mut writes = self.writes_where(|write| write.changes && is_ours(write) && self.phase(write) == phase);
+        let is_ours =
+            |write: &Write| !write.by_helm && (self.mode != Mode::AroundSync || phase == Phase::Crd);
+        let mut writes =
+            self.writes_where(|write| write.changes && is_ours(write) && self.phase(write) == phase);
+        writes.retain(|index| self.migrations.iter().all(|migration| migration.write != *index));
         // Accounts and roles come before the bindings that name them.
         writes.sort_by_key(|index| self.writes[*index].target.kind().ends_with("Binding"));
         Step::Apply { what: what.to_owned(), writes }
@@ -116,12 +150,25 @@ impl Plan {
 
     /// Puts the steps in order. A plan that changes nothing has none.
     pub fn lay_out(&mut self) {
-        let changes = self.writes.iter().any(|write| write.changes) || self.jobs.iter().any(|it| it.restart.is_some());
-        let mut steps = if changes || self.mode == Mode::AroundSync { self.all_steps() } else { Vec::new() };
+        let changes = self.writes.iter().any(|write| write.changes)
+            || self.jobs.iter().any(|it| it.restart.is_some())
+            || !self.migrations.is_empty()
+            || !self.pause.operators.is_empty()
+            || self.helm.is_some();
+        let mut steps = if changes { self.all_steps() } else { Vec::new() };
         steps.retain(|step| match step {
-            Step::Savepoint { jobs } | Step::Stop { jobs } | Step::Restore { jobs, .. } | Step::Restart { jobs, .. } => !jobs.is_empty(),
-            Step::Apply { writes, .. } | Step::AwaitOperator { writes } => !writes.is_empty(),
-            Step::Observe | Step::Verify => !self.jobs.is_empty(),
+            Step::Savepoint { jobs }
+            | Step::Stop { jobs }
+            | Step::Restore { jobs, .. }
+            | Step::Restart { jobs, .. } => !jobs.is_empty(),
+            Step::Apply { writes, .. } => !writes.is_empty(),
+            Step::Observe => self.jobs.iter().any(|it| it.job.state == State::Running),
+            Step::Verify => !self.jobs.is_empty() || !self.rolled_out().is_empty(),
+            Step::StopOperator => self.stops_operator(),
+            Step::StartOperator => !self.pause.operators.is_empty(),
+            Step::CloseHooks => !self.pause.hooks.is_empty(),
+            Step::AwaitOperator => !self.rolled_out().is_empty(),
+            Step::Widen { .. } | Step::Rewrite { .. } | Step::Narrow { .. } => true,
             Step::ProveImages => !self.probes.is_empty(),
             Step::Helm => self.helm.is_some(),
             Step::AwaitSync => self.mode == Mode::AroundSync,
@@ -134,35 +181,55 @@ impl Plan {
         // A session cluster's jobs are stopped before it and restored after it, even if only it was asked to restart.
         let shares_cluster = |it: &Decision| {
             let is_its_cluster = |other: &Decision| {
-                is_cluster(other) && other.restart.is_some() && (&other.job.address.namespace, other.job.cluster()) == (&it.job.address.namespace, it.job.cluster())
+                is_cluster(other)
+                    && other.restart.is_some()
+                    && (&other.job.address.namespace, other.job.cluster())
+                        == (&it.job.address.namespace, it.job.cluster())
             };
             it.job.role != Role::Application && self.jobs.iter().any(is_its_cluster)
         };
         let early = |it: &Decision| it.restart == Some(Restart::Across);
         let late = |it: &Decision| it.restart == Some(Restart::After) && shares_cluster(it);
         let is_down = |it: &Decision| early(it) || it.restart == Some(Restart::Owed);
-        let saved = |it: &Decision| self.savepoints && it.job.stateful && it.job.can_savepoint && it.job.state == State::Running;
-        let canary_first = |mut jobs: Vec<usize>, has_canary: bool| (jobs.drain(..usize::from(has_canary).min(jobs.len())).collect(), jobs);
+        let saved = |it: &Decision| {
+            self.savepoints && it.job.stateful && it.job.can_savepoint && it.job.state == State::Running
+        };
+        let canary_first = |mut jobs: Vec<usize>, has_canary: bool| {
+            (jobs.drain(..usize::from(has_canary).min(jobs.len())).collect(), jobs)
+        };
 
         let down = self.jobs_where(|it| is_down(it) && !is_cluster(it));
         let alone = self.jobs_where(|it| it.restart == Some(Restart::After) && !late(it));
         let (restart_canary, restart_rest) = canary_first(alone, down.is_empty());
         let (restore_canary, restore_rest) = canary_first(down, self.mode != Mode::Rollback);
-        let is_awaited = |write: &Write| write.target.kind() == "Deployment" && (write.changes || self.mode != Mode::Whole);
-        vec![
+        // A FlinkCluster is stopped through Flink, best with its operator away; Apache's operator stops its own jobs.
+        let is_stopped_by_operator = |it: &Decision| it.job.kind.family() == Family::Apache;
+        let migrations = (0..self.migrations.len()).flat_map(|migration| {
+            [Step::Widen { migration }, Step::Rewrite { migration }, Step::Narrow { migration }]
+        });
+        let before = [
             Step::Observe,
             self.apply(Phase::Prerequisite, "what the image probe needs"),
             Step::ProveImages,
             Step::Savepoint { jobs: self.jobs_where(|it| saved(it) && it.restart != Some(Restart::Owed)) },
-            Step::Stop { jobs: self.jobs_where(|it| early(it) && !is_cluster(it)) },
-            Step::Stop { jobs: self.jobs_where(|it| early(it) && is_cluster(it)) },
+            Step::Stop {
+                jobs: self.jobs_where(|it| early(it) && !is_cluster(it) && is_stopped_by_operator(it)),
+            },
+            Step::StopOperator,
+            Step::Stop {
+                jobs: self.jobs_where(|it| early(it) && !is_cluster(it) && !is_stopped_by_operator(it)),
+            },
+        ];
+        let after = [
             self.apply(Phase::Crd, "CRDs"),
             self.apply(Phase::Config, "RBAC and configuration"),
             self.apply(Phase::Operator, "the operator"),
             Step::Helm,
             Step::AwaitSync,
-            Step::AwaitOperator { writes: self.writes_where(is_awaited) },
+            Step::StartOperator,
+            Step::AwaitOperator,
             self.apply(Phase::Dependent, "what depends on the operator"),
+            Step::CloseHooks,
             Step::Restore { jobs: self.jobs_where(|it| is_down(it) && is_cluster(it)), canary: true },
             Step::Restore { jobs: restore_canary, canary: true },
             Step::Restore { jobs: restore_rest, canary: false },
@@ -172,7 +239,98 @@ impl Plan {
             Step::Restart { jobs: self.jobs_where(|it| late(it) && is_cluster(it)), canary: false },
             Step::Restore { jobs: self.jobs_where(|it| late(it) && !is_cluster(it)), canary: false },
             Step::Verify,
-        ]
+        ];
+        before.into_iter().chain(migrations).chain(after).collect()
+    }
+
+    /// Whether operators are down while objects are rewritten.
+    pub fn stops_operator(&self) -> bool {
+        !self.pause.operators.is_empty() && self.migrations.iter().any(|it| it.needs_operator_down)
+    }
+
+    /// What a run needs to be allowed, beyond the target's own writes.
+    pub fn rights(&self) -> Vec<(&'static str, Address)> {
+        let secrets = Address::core("secrets").within(names::NAMESPACE);
+        let mut rights = BTreeSet::new();
+        let sub = |address: &Address, name: &str| Address {
+            plural: format!("{}/{name}", address.plural),
+            ..address.clone()
+        };
+        for step in &self.steps {
+            rights.extend([
+                ("update", names::lock()),
+                ("create", secrets.clone()),
+                ("update", secrets.clone()),
+            ]);
+            let of_jobs = |jobs: &[usize]| {
+                jobs.iter().map(|index| self.jobs[*index].job.address.clone().named("")).collect::<Vec<_>>()
+            };
+            match step {
+                Step::Observe => rights.extend([("list", Address::core("pods"))]),
+                Step::Savepoint { jobs } | Step::Stop { jobs } | Step::Restart { jobs, .. } => {
+                    for collection in of_jobs(jobs) {
+                        rights.insert((
+                            "create",
+                            Address::core("services/proxy").within(&collection.namespace),
+                        ));
+                        rights.extend(
+                            (!matches!(step, Step::Savepoint { .. })).then_some(("patch", collection)),
+                        );
+                    }
+                }
+                Step::StopOperator => {
+                    rights.extend(self.pause.operators.iter().map(|(address, _)| ("patch", address.clone())));
+                    rights.extend(self.pause.hooks.iter().map(|(address, _)| ("update", address.clone())));
+                }
+                Step::Rewrite { migration } => {
+                    let route = &self.migrations[*migration].route;
+                    let (plural, group) = route.crd.split_once('.').unwrap_or_default();
+                    let objects = Address::new(&format!("{group}/{}", route.to_version), plural);
+                    rights.extend([
+                        ("update", sub(&objects, "status")),
+                        ("update", objects),
+                        ("patch", sub(&Address::crds().named(&route.crd), "status")),
+                    ]);
+                }
+                _ => {}
+            }
+        }
+        rights.into_iter().collect()
+    }
+
+    /// The Deployments that get new pods.
+    pub fn rolled_out(&self) -> Vec<&Address> {
+        let is_rolled_out = |write: &&Write| {
+            write.target.kind() == "Deployment" && (write.changes || self.mode == Mode::AroundSync)
+        };
+        let paused = self.pause.operators.iter().map(|(address, _)| address);
+        let all: BTreeSet<_> =
+            self.writes.iter().filter(is_rolled_out).map(|write| &write.address).chain(paused).collect();
+        all.into_iter().collect()
+    }
+
+    /// Whether a job or an operator is down once `steps` of the steps are done.
+    pub fn has_something_down(&self, steps: usize) -> bool {
+        let (done, to_do) = self.steps.split_at(steps.min(self.steps.len()));
+        let takes_down = |step: &Step| matches!(step, Step::Stop { .. } | Step::StopOperator);
+        (done.iter().any(takes_down) || self.jobs.iter().any(|it| it.restart == Some(Restart::Owed)))
+            && to_do
+                .iter()
+                .any(|step| matches!(step, Step::Restore { .. } | Step::StartOperator | Step::CloseHooks))
+    }
+
+    /// `what`, with the change of release if there is one.
+    pub fn title(&self, what: &str) -> String {
+        let name = |span: Span| {
+            if span.is_exact() || span == Span::ANY { span.to_string() } else { format!("{}+", span.first) }
+        };
+        let changes: String = self
+            .moves
+            .iter()
+            .filter(|it| it.from != it.to)
+            .map(|it| format!(", {} -> {}", name(it.from), name(it.to)))
+            .collect();
+        format!("{what}{changes}")
     }
 
     /// Says what `step` does.
@@ -188,9 +346,35 @@ impl Plan {
             Step::Savepoint { jobs: all } => format!("take a safety savepoint of {}", jobs(all)),
             Step::Stop { jobs: all } => format!("stop {}", jobs(all)),
             Step::Apply { what, .. } => format!("write {what}"),
-            Step::Helm => self.helm.iter().map(|helm| format!("run helm {} on the release {}", helm.arguments[0], helm.release)).collect(),
-            Step::AwaitSync => "end, for your GitOps tool to sync; `upgrade --verify` does the rest".to_owned(),
-            Step::AwaitOperator { .. } => "wait until the operator is ready".to_owned(),
+            Step::Helm => self
+                .helm
+                .iter()
+                .map(|helm| format!("run helm {} on the release {}", helm.arguments[0], helm.release))
+                .collect(),
+            Step::AwaitSync => {
+                "end, for your GitOps tool to sync; `upgrade --verify` does the rest".to_owned()
+            }
+            Step::StopOperator => "stop the operator, and let writes pass its webhooks".to_owned(),
+            Step::Widen { migration } => {
+                format!("widen {} to hold both shapes", self.migrations[*migration].route.crd)
+            }
+            Step::Rewrite { migration } => {
+                let route = &self.migrations[*migration].route;
+                format!(
+                    "rewrite all {} as {}",
+                    route.crd.split('.').next().unwrap_or_default(),
+                    route.to_version
+                )
+            }
+            Step::Narrow { migration } => match &self.migrations[*migration] {
+                Migration { route, lenient: true, .. } => {
+                    format!("write {}, still taking old manifests", route.crd)
+                }
+                Migration { route, .. } => format!("write {} as its release ships it", route.crd),
+            },
+            Step::StartOperator => "start the operator".to_owned(),
+            Step::CloseHooks => "make its webhooks fail closed again".to_owned(),
+            Step::AwaitOperator => "wait until the operator is ready".to_owned(),
             Step::Restore { jobs: all, canary: first } => format!("restore {}{}", jobs(all), canary(first)),
             Step::Restart { jobs: all, canary: first } => format!("restart {}{}", jobs(all), canary(first)),
             Step::Verify => "verify every job".to_owned(),

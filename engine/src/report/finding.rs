@@ -142,7 +142,8 @@ pub struct Findings {
 impl Findings {
     /// Adds `finding`, or merges it into the one of the same rule and place.
     pub fn add(&mut self, finding: Finding) {
-        let place = [Some(finding.rule.clone()), finding.crd.clone(), finding.version.clone(), finding.path.clone()];
+        let place =
+            [Some(finding.rule.clone()), finding.crd.clone(), finding.version.clone(), finding.path.clone()];
         let position = *self.positions.entry(place).or_insert(self.list.len());
         let Some(known) = self.list.get_mut(position) else { return self.list.push(finding) };
         for part in finding.message.split("; ") {
@@ -170,10 +171,20 @@ impl Extend<Finding> for Findings {
     }
 }
 
+impl FromIterator<Finding> for Findings {
+    fn from_iter<I: IntoIterator<Item = Finding>>(findings: I) -> Self {
+        let mut all = Self::default();
+        all.extend(findings);
+        all
+    }
+}
+
 impl From<Findings> for Vec<Finding> {
     fn from(findings: Findings) -> Self {
         let mut list = findings.list;
-        list.sort_by(|left, right| (&left.crd, &left.version, &left.path).cmp(&(&right.crd, &right.version, &right.path)));
+        list.sort_by(|left, right| {
+            (&left.crd, &left.version, &left.path).cmp(&(&right.crd, &right.version, &right.path))
+        });
         list
     }
 }

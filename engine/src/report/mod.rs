@@ -28,29 +28,33 @@ pub struct Report {
 pub struct WayBack {
     /// The verdict on the opposite change.
     pub verdict: Verdict,
-    /// Whether that verdict is `compatible`.
+    /// Whether that verdict is `compatible` or `convertible`.
     pub lossless: bool,
     /// Each field or version at risk, after its CRD's plural.
     pub losses: Vec<String>,
 }
 
 impl WayBack {
-    /// Sums up the findings of [`crate::verdict::way_back`].
+    /// Sums up the findings of the opposite change.
     pub fn of(findings: &[Finding]) -> Self {
         let describe = |finding: &Finding| {
             let plural = finding.crd.as_deref().and_then(|name| name.split('.').next()).unwrap_or_default();
-            format!("{plural} {}", finding.path.as_ref().or(finding.version.as_ref()).unwrap_or(&finding.message))
+            format!(
+                "{plural} {}",
+                finding.path.as_ref().or(finding.version.as_ref()).unwrap_or(&finding.message)
+            )
         };
-        let mut losses: Vec<_> = findings.iter().map(describe).collect();
+        let mut losses: Vec<_> =
+            findings.iter().filter(|it| it.severity == Severity::Error).map(describe).collect();
         losses.dedup();
         let verdict = Verdict::of(findings);
-        Self { verdict, lossless: verdict == Verdict::Compatible, losses }
+        Self { verdict, lossless: verdict <= Verdict::Convertible, losses }
     }
 
     /// Adds the way back of another CRD.
     pub fn join(&mut self, other: Self) {
         self.verdict = self.verdict.max(other.verdict);
-        self.lossless = self.verdict == Verdict::Compatible;
+        self.lossless = self.verdict <= Verdict::Convertible;
         self.losses.extend(other.losses);
     }
 }
@@ -61,7 +65,12 @@ impl Report {
         let verdict = Verdict::of(&findings);
         waivers.apply(&mut findings);
         findings.sort_by_key(|finding| finding.severity);
-        Self { verdict, safe: findings.iter().all(|finding| finding.severity == Severity::Warning), findings, rollback }
+        Self {
+            verdict,
+            safe: findings.iter().all(|finding| finding.severity == Severity::Warning),
+            findings,
+            rollback,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use super::{Finding, Severity, rules};
 use crate::manifest::{self, Error};
 
 /// The content of a waivers file.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Waivers(Vec<Waiver>);
 
 #[derive(Deserialize)]
@@ -18,7 +18,7 @@ struct File {
 }
 
 /// Accepts the finding of one rule at one place.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Waiver {
     #[serde(alias = "effect")]
@@ -31,7 +31,7 @@ struct Waiver {
     reason: Reason,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 struct Reason(String);
 
@@ -55,9 +55,13 @@ impl Waivers {
     /// Reads a waivers file.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Error> {
         let documents = manifest::documents::<File>(file, bytes)?;
-        let waivers: Vec<_> = documents.into_iter().flat_map(|(document, _)| document.waivers).flatten().collect();
+        let waivers: Vec<_> =
+            documents.into_iter().flat_map(|(document, _)| document.waivers).flatten().collect();
         if waivers.iter().any(|waiver| waiver.rule == rules::REFUSED_CRD.name) {
-            return Err(Error::new(file, "refused-crd can't be waived: the API server would still refuse the CRD"));
+            return Err(Error::new(
+                file,
+                "refused-crd can't be waived: the API server would still refuse the CRD",
+            ));
         }
         Ok(Self(waivers))
     }
@@ -71,8 +75,16 @@ impl Waivers {
                 is_used = true;
             }
             if !is_used {
-                let unused = Finding::new(&rules::UNUSED_WAIVER, format!("the waiver for `{}` matches no finding", waiver.rule));
-                findings.push(Finding { crd: waiver.crd.clone(), version: waiver.version.clone(), path: waiver.path.clone(), ..unused });
+                let unused = Finding::new(
+                    &rules::UNUSED_WAIVER,
+                    format!("the waiver for `{}` matches no finding", waiver.rule),
+                );
+                findings.push(Finding {
+                    crd: waiver.crd.clone(),
+                    version: waiver.version.clone(),
+                    path: waiver.path.clone(),
+                    ..unused
+                });
             }
         }
     }

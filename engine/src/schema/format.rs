@@ -33,7 +33,8 @@ impl Format {
 static FORMATS: LazyLock<HashMap<&str, Format>> = LazyLock::new(|| {
     let whole = |pattern: &str| Pattern::new(&format!("^(?:{pattern})$"));
     let exact = |pattern: &str| Format { surely: whole(pattern), possibly: None };
-    let between = |surely: &str, possibly: &str| Format { surely: whole(surely), possibly: Some(whole(possibly)) };
+    let between =
+        |surely: &str, possibly: &str| Format { surely: whole(surely), possibly: Some(whole(possibly)) };
 
     let hex = "[0-9a-fA-F]";
     let uuid = |version: &str, variant: &str| {
@@ -47,8 +48,10 @@ static FORMATS: LazyLock<HashMap<&str, Format>> = LazyLock::new(|| {
     let ipv4 = format!(r"{octet}(\.{octet}){{3}}");
     let groups = |most: u8| format!("({hex}{{1,4}}(:{hex}{{1,4}}){{0,{}}})?", most - 1);
     let ipv6 = format!("{hex}{{1,4}}(:{hex}{{1,4}}){{7}}|{}::{}", groups(4), groups(3));
-    let any_address = r"(0*(25[0-5]|2[0-4]\d|1?\d?\d)\.){3}0*(25[0-5]|2[0-4]\d|1?\d?\d)|[0-9a-fA-F]*:[0-9a-fA-F:.]+";
-    let separated = |by: char| format!("{hex}{{2}}(({by}{hex}{{2}}){{5}}|({by}{hex}{{2}}){{7}}|({by}{hex}{{2}}){{19}})");
+    let any_address =
+        r"(0*(25[0-5]|2[0-4]\d|1?\d?\d)\.){3}0*(25[0-5]|2[0-4]\d|1?\d?\d)|[0-9a-fA-F]*:[0-9a-fA-F:.]+";
+    let separated =
+        |by: char| format!("{hex}{{2}}(({by}{hex}{{2}}){{5}}|({by}{hex}{{2}}){{7}}|({by}{hex}{{2}}){{19}})");
     let host = r"[a-z0-9]{1,30}(\.[a-z0-9]{1,30}){0,3}\.[a-z]{2,20}";
     let base64 = "[A-Za-z0-9+/]";
     let color = format!(r"\s*{octet}\s*");

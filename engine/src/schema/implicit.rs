@@ -21,7 +21,8 @@ static EMBEDDED: LazyLock<Schema> = LazyLock::new(|| {
     let string = json!({"type": "string"});
     let integer = json!({"type": "integer", "minimum": 0});
     let time = json!({"type": "string", "format": "date-time"});
-    let records = json!({"type": "array", "items": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let records =
+        json!({"type": "array", "items": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let label = json!({"type": "string", "maxLength": 63, "pattern": "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$"});
     let mut schema = constant(json!({"type": "object", "required": ["apiVersion", "kind"], "properties": {
         "apiVersion": {"type": "string", "minLength": 1, "pattern": "^[^/]*(/[^/]*)?$"},

@@ -43,7 +43,9 @@ impl Reader {
                     schema.additional = match value {
                         Value::Bool(true) => Additional::Allowed,
                         Value::Bool(false) => Additional::Forbidden,
-                        _ => Additional::Schema(Box::new(self.below(Child::Value, value, inner(Place::Field)))),
+                        _ => {
+                            Additional::Schema(Box::new(self.below(Child::Value, value, inner(Place::Field))))
+                        }
                     };
                     Some(())
                 }
@@ -90,7 +92,8 @@ impl Reader {
 }
 
 fn is_int_or_string(any_of: &Value) -> bool {
-    let only = |branch: &Value, kind: &str| branch["type"] == kind && branch.as_object().map(Map::len) == Some(1);
+    let only =
+        |branch: &Value, kind: &str| branch["type"] == kind && branch.as_object().map(Map::len) == Some(1);
     matches!(any_of.list(&[]), [first, second] if only(first, "integer") && only(second, "string"))
 }
 
@@ -100,7 +103,8 @@ fn read_keyword(schema: &mut Schema, keyword: &str, value: &Value, all: &Map<Str
     let text = || value.as_str().map(|text| Some(text).filter(|text| !text.is_empty()));
     let limit = |flag| Some(Limit { value: value.as_f64()?, exclusive: all.get(flag) == Some(&true.into()) });
     let bound = |size: &mut Size| {
-        count().map(|count| if keyword.starts_with("min") { size.min = count } else { size.max = Some(count) })
+        count()
+            .map(|count| if keyword.starts_with("min") { size.min = count } else { size.max = Some(count) })
     };
     match keyword {
         "type" => {
@@ -150,13 +154,17 @@ fn read_keyword(schema: &mut Schema, keyword: &str, value: &Value, all: &Map<Str
             schema.list_type = match value.as_str()? {
                 "atomic" => ListType::Atomic,
                 "set" => ListType::Set,
-                "map" => ListType::Map(all.get("x-kubernetes-list-map-keys").and_then(strings).unwrap_or_default()),
+                "map" => {
+                    ListType::Map(all.get("x-kubernetes-list-map-keys").and_then(strings).unwrap_or_default())
+                }
                 _ => return None,
             }
         }
         "x-kubernetes-validations" => {
             for rule in value.as_array()? {
-                schema.rules.push(Arc::new(Rule::new(rule["rule"].as_str()?, rule["optionalOldSelf"] == true)));
+                schema
+                    .rules
+                    .push(Arc::new(Rule::new(rule["rule"].as_str()?, rule["optionalOldSelf"] == true)));
             }
         }
         _ => {}

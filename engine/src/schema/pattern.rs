@@ -47,7 +47,8 @@ impl Pattern {
             recent.clear();
         }
         let translated = Translator { rest: source, out: String::new() }.run();
-        let pattern = Self(Arc::new(Compiled { source: source.to_owned(), translated, regex: OnceLock::new() }));
+        let pattern =
+            Self(Arc::new(Compiled { source: source.to_owned(), translated, regex: OnceLock::new() }));
         recent.insert(source.to_owned(), pattern.clone());
         pattern
     }
@@ -159,13 +160,16 @@ impl<'a> Translator<'a> {
         }
         let length = self.rest.bytes().take_while(|byte| byte.is_ascii_digit() || *byte == b',').count();
         let (body, after) = self.rest.split_at(if letter == '{' { length } else { return Ok(None) });
-        let count = |digits: &str| digits.parse::<u64>().ok().filter(|_| digits == "0" || !digits.starts_with('0'));
+        let count =
+            |digits: &str| digits.parse::<u64>().ok().filter(|_| digits == "0" || !digits.starts_with('0'));
         let (min, max) = match body.split_once(',') {
             Some((min, max)) if !max.is_empty() => (count(min), count(max)),
             Some((min, _)) => (count(min), count(min)),
             None => (count(body), count(body)),
         };
-        let (Some(min), Some(max), Some(after)) = (min, max, after.strip_prefix('}')) else { return Ok(None) };
+        let (Some(min), Some(max), Some(after)) = (min, max, after.strip_prefix('}')) else {
+            return Ok(None);
+        };
         if min > max || max > 1000 {
             return Err(Invalid("a count is reversed or above 1000"));
         }
@@ -176,8 +180,12 @@ impl<'a> Translator<'a> {
     /// Returns whether a group was opened: `(?i)` only sets flags.
     fn group(&mut self) -> Result<bool, PatternError> {
         if self.eat("?P<") || self.eat("?<") {
-            let is_word = |name: &&str| !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
-            self.until(">").filter(is_word).ok_or(Invalid("look-around and such group names are not supported"))?;
+            let is_word = |name: &&str| {
+                !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
+            };
+            self.until(">")
+                .filter(is_word)
+                .ok_or(Invalid("look-around and such group names are not supported"))?;
         } else if self.eat("?") {
             let length = self.rest.bytes().take_while(|byte| b"imsU-".contains(byte)).count();
             let (flags, after) = self.rest.split_at(length);
@@ -212,7 +220,9 @@ impl<'a> Translator<'a> {
         const UNKNOWN: PatternError = Invalid("an escape is unknown");
         let letter = self.next().ok_or(Invalid("it ends in a backslash"))?;
         let negated = letter.is_ascii_uppercase();
-        let class = |set: &str, negated: bool| Ok(Escape::Class(format!("[{}{set}]", if negated { "^" } else { "" })));
+        let class = |set: &str, negated: bool| {
+            Ok(Escape::Class(format!("[{}{set}]", if negated { "^" } else { "" })))
+        };
         let code = |digits: &str, radix| {
             let code = u32::from_str_radix(digits, radix).map_err(|_| UNKNOWN)?;
             char::from_u32(code).map(Escape::Letter).ok_or(Unsupported)
@@ -222,14 +232,21 @@ impl<'a> Translator<'a> {
             'w' | 'W' => class("0-9A-Za-z_", negated),
             's' | 'S' => class(r"\t\n\f\r\x20", negated),
             'p' | 'P' => {
-                let name = if self.eat("{") { self.until("}").map(str::to_owned) } else { self.next().map(String::from) };
+                let name = if self.eat("{") {
+                    self.until("}").map(str::to_owned)
+                } else {
+                    self.next().map(String::from)
+                };
                 let name = name.ok_or(UNKNOWN)?;
                 class(&format!(r"\p{{{}}}", name.trim_start_matches('^')), negated != name.starts_with('^'))
             }
             'x' if self.eat("{") => code(self.until("}").ok_or(UNKNOWN)?, 16),
-            'x' => code(&[self.next(), self.next()].into_iter().collect::<Option<String>>().ok_or(UNKNOWN)?, 16),
+            'x' => {
+                code(&[self.next(), self.next()].into_iter().collect::<Option<String>>().ok_or(UNKNOWN)?, 16)
+            }
             '0'..='7' => {
-                let length = self.rest.bytes().take(2).take_while(|byte| (b'0'..=b'7').contains(byte)).count();
+                let length =
+                    self.rest.bytes().take(2).take_while(|byte| (b'0'..=b'7').contains(byte)).count();
                 if letter != '0' && length == 0 {
                     return Err(Invalid("backreferences are not supported"));
                 }

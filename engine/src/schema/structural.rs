@@ -31,13 +31,16 @@ pub(super) enum Place {
     Branch,
 }
 
-const UNSUPPORTED: [&str; 6] = ["$ref", "id", "additionalItems", "patternProperties", "definitions", "dependencies"];
-const NOT_IN_BRANCHES: [&str; 6] = ["type", "additionalProperties", "default", "title", "description", "nullable"];
+const UNSUPPORTED: [&str; 6] =
+    ["$ref", "id", "additionalItems", "patternProperties", "definitions", "dependencies"];
+const NOT_IN_BRANCHES: [&str; 6] =
+    ["type", "additionalProperties", "default", "title", "description", "nullable"];
 
 impl Reader {
     /// Checks one node, whose children have been checked.
     pub(super) fn check_structure(&mut self, schema: &Schema, source: &Value, place: Place) {
-        for (keyword, value) in source.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+        for (keyword, value) in source.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
+        {
             let keyword = keyword.as_str();
             if UNSUPPORTED.contains(&keyword) || (keyword == "uniqueItems" && value == true) {
                 self.refuse(format!("CRDs don't support `{keyword}`"));
@@ -114,13 +117,18 @@ impl Reader {
                 "only an array can have a list type",
             ),
             (
-                source.list(&["x-kubernetes-list-map-keys"]).is_empty() == matches!(schema.list_type, ListType::Map(_)),
+                source.list(&["x-kubernetes-list-map-keys"]).is_empty()
+                    == matches!(schema.list_type, ListType::Map(_)),
                 "list type `map` and list map keys need each other",
             ),
-            (schema.list_type != ListType::Atomic && items.nullable, "items of a set or map list can't be nullable"),
+            (
+                schema.list_type != ListType::Atomic && items.nullable,
+                "items of a set or map list can't be nullable",
+            ),
             (
                 schema.list_type == ListType::Set
-                    && ((items.kind == Some(Type::Object) && !items.atomic_map) || items.list_type != ListType::Atomic),
+                    && ((items.kind == Some(Type::Object) && !items.atomic_map)
+                        || items.list_type != ListType::Atomic),
                 "items of a set must be atomic",
             ),
         ]);
@@ -129,7 +137,9 @@ impl Reader {
             let reason = match items.properties.get(key) {
                 None => "a list map key must be a property of the items",
                 Some(_) if keys[..index].contains(key) => "a list map key is named twice",
-                Some(field) if matches!(field.kind, Some(Type::Object | Type::Array)) => "a list map key must be a scalar",
+                Some(field) if matches!(field.kind, Some(Type::Object | Type::Array)) => {
+                    "a list map key must be a scalar"
+                }
                 Some(field) if field.nullable => "a list map key can't be nullable",
                 Some(field) if field.default.is_none() && !items.required.contains(key) => {
                     "a list map key must be required or have a default"
@@ -142,8 +152,10 @@ impl Reader {
 
     fn check_root(&mut self, schema: &Schema) {
         let restricts_metadata = schema.properties.get("metadata").is_some_and(|metadata| {
-            let bare = Schema { kind: metadata.kind, properties: metadata.properties.clone(), ..Schema::default() };
-            *metadata != bare || metadata.properties.keys().any(|name| name != "name" && name != "generateName")
+            let bare =
+                Schema { kind: metadata.kind, properties: metadata.properties.clone(), ..Schema::default() };
+            *metadata != bare
+                || metadata.properties.keys().any(|name| name != "name" && name != "generateName")
         });
         self.check_all([
             (schema.kind.is_some_and(|kind| kind != Type::Object), "the root must be an object"),

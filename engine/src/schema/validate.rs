@@ -135,7 +135,9 @@ fn is_whole(number: f64) -> bool {
 fn is_entry(entry: &Value, value: &Value) -> bool {
     match (entry.as_i64(), value) {
         (_, Value::Null) => false,
-        (Some(whole), Value::Number(number)) if !number.is_i64() => number.as_f64().map(|it| it as i64) == Some(whole),
+        (Some(whole), Value::Number(number)) if !number.is_i64() => {
+            number.as_f64().map(|it| it as i64) == Some(whole)
+        }
         _ => entry == value,
     }
 }
@@ -160,7 +162,11 @@ impl<'s> Issues<'s> {
             return self.check(at, Check::Type(kind), false);
         }
         if !schema.allowed.is_empty() {
-            self.check(at, Check::Enum(&schema.allowed), schema.allowed.iter().any(|entry| is_entry(entry, value)));
+            self.check(
+                at,
+                Check::Enum(&schema.allowed),
+                schema.allowed.iter().any(|entry| is_entry(entry, value)),
+            );
         }
         match value {
             Value::Null => return,
@@ -180,7 +186,8 @@ impl<'s> Issues<'s> {
     fn number(&mut self, schema: &Schema, number: &Number, at: &Trail<'_>) {
         let float = number.as_f64().unwrap_or_default();
         let within = |limit: Limit, side| {
-            let order = number.as_i64().map_or(float.total_cmp(&limit.value), |it| it.cmp(&(limit.value as i64)));
+            let order =
+                number.as_i64().map_or(float.total_cmp(&limit.value), |it| it.cmp(&(limit.value as i64)));
             order == side || (order.is_eq() && !limit.exclusive)
         };
         if let Some(limit) = schema.minimum {
@@ -223,7 +230,8 @@ impl<'s> Issues<'s> {
     fn array(&mut self, schema: &'s Schema, items: &[Value], at: &Trail<'_>) {
         self.size(schema.item_count, items.len(), "items", at);
         let mut seen = HashSet::new();
-        let distinct = items.iter().filter_map(|item| schema.list_type.identity(item)).all(|id| seen.insert(id));
+        let distinct =
+            items.iter().filter_map(|item| schema.list_type.identity(item)).all(|id| seen.insert(id));
         self.check(at, Check::Unique(&schema.list_type), distinct);
         for (index, item) in items.iter().enumerate() {
             self.value(schema.item(), item, &Trail::Index(at, index));

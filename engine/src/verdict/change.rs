@@ -19,9 +19,13 @@ pub(super) fn findings(old: &Crd, new: &Crd, stored: &[String]) -> Vec<Finding> 
     for (version, refusal) in refusals(old, new, stored) {
         let finding = if refusal.certain {
             let witness = old.version_to_read().and_then(|name| old.version(name)).and_then(sample);
-            Finding::new(&rules::REFUSED_CRD, format!("the API server refuses this CRD: {}", refusal.reason)).shown_by(witness)
+            Finding::new(&rules::REFUSED_CRD, format!("the API server refuses this CRD: {}", refusal.reason))
+                .shown_by(witness)
         } else {
-            Finding::new(&rules::MAY_BE_REFUSED, format!("the API server may refuse this CRD: {}", refusal.reason))
+            Finding::new(
+                &rules::MAY_BE_REFUSED,
+                format!("the API server may refuse this CRD: {}", refusal.reason),
+            )
         };
         findings.add(finding.about(&old.name).at(version.as_deref(), &refusal.path));
     }
@@ -31,7 +35,7 @@ pub(super) fn findings(old: &Crd, new: &Crd, stored: &[String]) -> Vec<Finding> 
     }
     for was in old.versions.iter().filter(|version| version.served) {
         let found = match new.served(&was.name) {
-            Some(is) => Change { old, new, was, is, stored }.findings(),
+            Some(is) => Change { old, new, was, is, stored, converted: false }.findings(),
             None => vec![unserved(&was.name).shown_by(sample(was))],
         };
         for mut finding in found {
@@ -49,8 +53,13 @@ pub(super) fn unserved(version: &str) -> Finding {
 
 /// The API server tolerates on update what the CRD had before.
 fn refusals(old: &Crd, new: &Crd, stored: &[String]) -> Vec<(Option<String>, Refusal)> {
-    let mut refusals: Vec<_> = new.refusals.iter().filter(|refusal| !old.refusals.contains(refusal)).cloned().collect();
-    for (changed, what) in [(old.namespaced != new.namespaced, "scope"), (old.kind != new.kind, "kind"), (old.name != new.name, "name")] {
+    let mut refusals: Vec<_> =
+        new.refusals.iter().filter(|refusal| !old.refusals.contains(refusal)).cloned().collect();
+    for (changed, what) in [
+        (old.namespaced != new.namespaced, "scope"),
+        (old.kind != new.kind, "kind"),
+        (old.name != new.name, "name"),
+    ] {
         refusals.extend(changed.then(|| (None, Refusal::certain("", format!("its {what} can't change")))));
     }
     for version in stored.iter().filter(|version| new.version(version).is_none()) {
@@ -72,6 +81,8 @@ pub(super) struct Change<'a> {
     pub was: &'a Version,
     pub is: &'a Version,
     pub stored: &'a [String],
+    /// Objects don't come from the old CRD, which therefore takes nothing out of them.
+    pub converted: bool,
 }
 
 /// One thing that happens to one object.
@@ -85,7 +96,11 @@ pub(super) struct Effect {
 impl Change<'_> {
     /// Whether the old CRD takes `sent`, and what the new one does to it, stored or created again.
     pub fn try_object(&self, sent: &Value, drops_status: bool) -> (Outcome, Vec<Effect>) {
-        let before = self.old.create(self.was, sent.clone());
+        let mut before = self.old.create(self.was, sent.clone());
+        if self.converted {
+            before.object = sent.clone();
+            before.issues.retain(|issue| issue.outcome != Outcome::Failed);
+        }
         let mut created = sent.clone();
         if drops_status {
             remove(&mut created, &["status"]);
@@ -123,7 +138,8 @@ impl Change<'_> {
     fn probes(&self) -> (Vec<Value>, Vec<Gap>) {
         let mut searches = Vec::new();
         if self.was.schema != self.is.schema || self.drops_status() {
-            let interest = if self.drops_status() { Interest::in_field("status") } else { Interest::default() };
+            let interest =
+                if self.drops_status() { Interest::in_field("status") } else { Interest::default() };
             searches.push(explore(&self.was.schema, &self.is.schema, &interest));
         }
         if !self.new.converts_by_webhook {
@@ -147,19 +163,25 @@ impl Change<'_> {
         for mut probe in probes {
             set(&mut probe, &["apiVersion"], json!(self.old.api_version(&self.was.name)));
             let (accepted, effects) = self.try_object(&probe, self.drops_status());
-            for effect in effects.into_iter().filter(|effect| accepted != Outcome::Failed && !effect.inherited) {
+            for effect in
+                effects.into_iter().filter(|effect| accepted != Outcome::Failed && !effect.inherited)
+            {
                 match (self.finding(&effect), &effect.damage) {
                     (_, Damage::Defaulted) => {}
                     (finding, _) if accepted == Outcome::Held && finding.effect.is_some() => {
                         proved.add(finding.shown_by(Some(probe.clone())));
                     }
                     (finding, _) => {
-                        suspected.entry((effect.spelled, self.demand(&effect.damage))).or_insert(finding.message);
+                        suspected
+                            .entry((effect.spelled, self.demand(&effect.damage)))
+                            .or_insert(finding.message);
                     }
                 }
             }
         }
-        let is_proved = |path: &str, demand: &str| proved.iter().any(|it| it.path() == path && it.message.contains(demand));
+        let is_proved = |path: &str, demand: &str| {
+            proved.iter().any(|it| it.path() == path && it.message.contains(demand))
+        };
         let is_proved_below = |path: &str| proved.iter().any(|it| it.path().starts_with(path));
         let suspected = suspected.into_iter().filter(|((path, demand), _)| !is_proved(path, demand));
         let mut unknown: Vec<_> = suspected
@@ -168,7 +190,9 @@ impl Change<'_> {
         let gaps = gaps.into_iter().filter(|gap| !is_proved_below(&gap.path));
         unknown.extend(gaps.map(|gap| (gap.path, format!("not every value could be tried: {}", gap.reason))));
 
-        proved.extend(unknown.into_iter().map(|(path, message)| Finding::new(&rules::UNKNOWN, message).at(None, &path)));
+        proved.extend(
+            unknown.into_iter().map(|(path, message)| Finding::new(&rules::UNKNOWN, message).at(None, &path)),
+        );
         proved.extend(self.unknown_conversion());
         proved.extend(notes::about_version(self.was, self.is));
         proved.into()
@@ -194,11 +218,19 @@ impl Change<'_> {
     pub fn finding(&self, effect: &Effect) -> Finding {
         let demand = self.demand(&effect.damage);
         let (rule, message) = match (&effect.damage, effect.inherited) {
-            (Damage::Rejected(_), true) => (&rules::ALREADY_INVALID, format!("is invalid under both CRDs: it {demand}")),
-            (Damage::Unchecked(_), true) => (&rules::STILL_NOT_CHECKED, format!("was not checked: as before, it {demand}")),
-            (Damage::Unchecked(_), false) => (&rules::NOT_CHECKED, format!("was not checked: it now {demand}")),
+            (Damage::Rejected(_), true) => {
+                (&rules::ALREADY_INVALID, format!("is invalid under both CRDs: it {demand}"))
+            }
+            (Damage::Unchecked(_), true) => {
+                (&rules::STILL_NOT_CHECKED, format!("was not checked: as before, it {demand}"))
+            }
+            (Damage::Unchecked(_), false) => {
+                (&rules::NOT_CHECKED, format!("was not checked: it now {demand}"))
+            }
             (Damage::Unproved(_), _) => (&rules::UNKNOWN, format!("now {demand}")),
-            (Damage::Rejected(_), false) => (&rules::REJECTED, format!("now {demand}{}", self.dropped_entries(effect))),
+            (Damage::Rejected(_), false) => {
+                (&rules::REJECTED, format!("now {demand}{}", self.dropped_entries(effect)))
+            }
             (Damage::Pruned, _) => (&rules::PRUNED, self.pruned(effect)),
             (Damage::Changed, _) => (&rules::CHANGED, demand),
             (Damage::Defaulted, _) => (&rules::FIRST_DEFAULT, demand),
@@ -207,15 +239,18 @@ impl Change<'_> {
     }
 
     fn pruned(&self, effect: &Effect) -> String {
-        let is_undeclared = [self.was, self.is].iter().all(|it| it.schema.at(&effect.path).is_none_or(Schema::is_implied));
+        let is_undeclared =
+            [self.was, self.is].iter().all(|it| it.schema.at(&effect.path).is_none_or(Schema::is_implied));
         if is_undeclared { "no longer keeps undeclared fields" } else { "is dropped" }.to_owned()
     }
 
     fn dropped_entries(&self, effect: &Effect) -> String {
-        let (Some(was), Some(is)) = (self.was.schema.at(&effect.path), self.is.schema.at(&effect.path)) else {
+        let (Some(was), Some(is)) = (self.was.schema.at(&effect.path), self.is.schema.at(&effect.path))
+        else {
             return String::new();
         };
-        let dropped = was.allowed.iter().filter(|entry| !is.allowed.is_empty() && !is.allowed.contains(entry));
+        let dropped =
+            was.allowed.iter().filter(|entry| !is.allowed.is_empty() && !is.allowed.contains(entry));
         let dropped: Vec<_> = dropped.map(Value::to_string).collect();
         if dropped.is_empty() { String::new() } else { format!(" (no longer {})", dropped.join(", ")) }
     }

@@ -79,10 +79,14 @@ impl Trial<'_> {
         for step in &path.0 {
             let either = |test: &dyn Fn(&Schema) -> bool| old.into_iter().chain(new).any(test);
             match step {
-                Step::Key(key) if either(&|it| it.properties.contains_key(key) || it.required.contains(key)) => {
+                Step::Key(key)
+                    if either(&|it| it.properties.contains_key(key) || it.required.contains(key)) =>
+                {
                     spelled.extend([".", key]);
                 }
-                Step::Key(_) if either(&|it| matches!(it.additional, Additional::Schema(_))) => spelled += ".*",
+                Step::Key(_) if either(&|it| matches!(it.additional, Additional::Schema(_))) => {
+                    spelled += ".*"
+                }
                 Step::Index(_) if either(&|it| it.items.is_some()) => spelled += "[*]",
                 // Neither schema describes what lies here, so the last described place stands for it.
                 _ => break,
@@ -112,7 +116,9 @@ fn differences(sent: Option<&Value>, before: &Value, after: &Value, at: &Trail<'
                 match after.get(key) {
                     Some(is) => differences(sent, was, is, &at, into),
                     // What the client never sent was a default.
-                    None => into.push(harm(&at, if sent.is_some() { Damage::Pruned } else { Damage::Changed })),
+                    None => {
+                        into.push(harm(&at, if sent.is_some() { Damage::Pruned } else { Damage::Changed }))
+                    }
                 }
             }
             let added = after.keys().filter(|key| !before.contains_key(*key));
@@ -150,7 +156,8 @@ fn same_at(path: &[Reach], usage: &Use, before: Option<&Value>, after: Option<&V
         },
         (Some((Reach::Field(name), rest)), ..) => same_at(rest, usage, before.get(name), after.get(name)),
         (Some((Reach::Element, rest)), Value::Array(before), Value::Array(after)) => {
-            before.len() == after.len() && before.iter().zip(after).all(|(was, is)| same_at(rest, usage, Some(was), Some(is)))
+            before.len() == after.len()
+                && before.iter().zip(after).all(|(was, is)| same_at(rest, usage, Some(was), Some(is)))
         }
         _ => before == after,
     }

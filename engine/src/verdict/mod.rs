@@ -2,15 +2,21 @@
 
 mod change;
 mod harm;
+mod judge;
 mod notes;
 mod objects;
 mod probe;
+pub mod wire;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::objects::examine;
-use crate::crd::Crd;
-use crate::report::{Finding, Severity, rules};
+pub use self::judge::{Examined, Judge, Means};
+use crate::report::{Finding, rules};
+
+/// What `crd` would refuse in `object` or take out of it.
+pub(crate) fn misfits(crd: &crate::crd::Crd, object: serde_json::Value) -> Vec<Finding> {
+    objects::examine(crd, crd, vec![object], true)
+}
 
 /// What a change does to objects that were valid before, from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,6 +25,8 @@ pub enum Verdict {
     /// None can be refused, pruned, changed or unserved.
     #[default]
     Compatible,
+    /// Some can, but conversion rules carry every such path over without loss.
+    Convertible,
     /// Neither could be proved.
     Unknown,
     /// Some can, as a witness shows.
@@ -37,22 +45,9 @@ impl Verdict {
         let of_one = |finding: &Finding| match finding.effect {
             Some(_) => Self::Breaking,
             None if rules::UNDECIDED.iter().any(|rule| finding.is(rule)) => Self::Unknown,
+            None if finding.is(&rules::CONVERTED) => Self::Convertible,
             None => Self::Compatible,
         };
         findings.iter().map(of_one).max().unwrap_or_default()
     }
-}
-
-/// Everything that the change can do to any object, as errors, and what is merely worth knowing, as warnings.
-pub fn compare(old: &Crd, new: &Crd) -> Vec<Finding> {
-    change::findings(old, new, &old.stored_versions)
-}
-
-/// What going back to `old` could do to objects written under `new`.
-pub fn way_back(old: &Crd, new: &Crd) -> Vec<Finding> {
-    let mut stored: Vec<_> = old.stored_versions.iter().filter(|name| new.version(name).is_some()).cloned().collect();
-    stored.extend(new.storage().map(|version| version.name.clone()).filter(|name| !old.stored_versions.contains(name)));
-    let mut findings = change::findings(new, old, &stored);
-    findings.retain(|finding| finding.severity == Severity::Error);
-    findings
 }

@@ -7,17 +7,24 @@ use crate::schema::{ListType, Schema};
 pub(super) fn about_crd(old: &Crd, new: &Crd) -> Vec<Finding> {
     let mut notes = Vec::new();
     for alias in old.aliases.iter().filter(|alias| !new.aliases.contains(alias)) {
-        notes.push(Finding::new(&rules::NAME_REMOVED, format!("`kubectl get {alias}` no longer finds these objects")));
+        notes.push(Finding::new(
+            &rules::NAME_REMOVED,
+            format!("`kubectl get {alias}` no longer finds these objects"),
+        ));
     }
     if let (Some(was), Some(is)) = (old.storage(), new.storage())
         && was.name != is.name
     {
-        let message = format!("objects are stored as {} from their next write, no longer as {}", is.name, was.name);
+        let message =
+            format!("objects are stored as {} from their next write, no longer as {}", is.name, was.name);
         notes.push(Finding::new(&rules::STORAGE_MOVED, message));
     }
     if old.converts_by_webhook != new.converts_by_webhook {
         let strategy = if new.converts_by_webhook { "Webhook" } else { "None" };
-        notes.push(Finding::new(&rules::CONVERSION_CHANGED, format!("the conversion strategy becomes {strategy}")));
+        notes.push(Finding::new(
+            &rules::CONVERSION_CHANGED,
+            format!("the conversion strategy becomes {strategy}"),
+        ));
     }
     notes
 }
@@ -26,11 +33,15 @@ pub(super) fn about_version(was: &Version, is: &Version) -> Vec<Finding> {
     let endpoints = [
         (was.has_status && !is.has_status, "the status subresource is removed"),
         (!was.scale.is_null() && is.scale.is_null(), "the scale subresource is removed"),
-        (!was.scale.is_null() && !is.scale.is_null() && was.scale != is.scale, "the scale subresource moves to other fields"),
+        (
+            !was.scale.is_null() && !is.scale.is_null() && was.scale != is.scale,
+            "the scale subresource moves to other fields",
+        ),
         (was.selectable.iter().any(|path| !is.selectable.contains(path)), "a field selector is removed"),
     ];
     let changed = endpoints.into_iter().filter(|(changed, _)| *changed);
-    let mut notes: Vec<_> = changed.map(|(_, message)| Finding::new(&rules::ENDPOINT_CHANGED, message)).collect();
+    let mut notes: Vec<_> =
+        changed.map(|(_, message)| Finding::new(&rules::ENDPOINT_CHANGED, message)).collect();
     about_schema(Some(&was.schema), &is.schema, "", &mut notes);
     notes
 }
@@ -55,7 +66,10 @@ fn about_schema(was: Option<&Schema>, is: &Schema, path: &str, notes: &mut Vec<F
         note(&rules::APPLY_SEMANTICS, format!("server-side apply now {merging}"));
     }
     if is.format.as_deref() == Some("int32") && was.format != is.format && was.kind == is.kind {
-        note(&rules::NARROWER_FORMAT, "is now an int32, which only some Kubernetes releases enforce".to_owned());
+        note(
+            &rules::NARROWER_FORMAT,
+            "is now an int32, which only some Kubernetes releases enforce".to_owned(),
+        );
     }
     for (child, below) in is.children() {
         about_schema(was.child(child).filter(|it| !it.is_implied()), below, &format!("{path}{child}"), notes);

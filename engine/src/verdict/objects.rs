@@ -11,8 +11,8 @@ use crate::manifest::{Object, remove, set};
 use crate::report::{Finding, Findings, rules};
 
 /// Prunes, defaults and validates each object as on create, and names every one that fares worse under `new`.
-/// No finding quotes a value of an object.
-pub fn examine(old: &Crd, new: &Crd, objects: impl IntoIterator<Item = Value>) -> Vec<Finding> {
+/// Objects that were `converted` count as they are: `old` only approximates what a conversion makes.
+pub(super) fn examine(old: &Crd, new: &Crd, objects: Vec<Value>, converted: bool) -> Vec<Finding> {
     let mut findings = Findings::default();
     for mut object in objects {
         let managers = remove(&mut object, &["metadata", "managedFields"]).unwrap_or_default();
@@ -23,7 +23,8 @@ pub fn examine(old: &Crd, new: &Crd, objects: impl IntoIterator<Item = Value>) -
         }
         let (id, own_version) = (object.id(), object.version().to_owned());
         // Whoever wrote the object at another version will do so again.
-        let written_at = managers.list(&[]).iter().map(Object::version).filter(|version| old.served(version).is_some());
+        let written_at =
+            managers.list(&[]).iter().map(Object::version).filter(|version| old.served(version).is_some());
         for version in written_at.chain([own_version.as_str()]).collect::<BTreeSet<_>>() {
             let mut add = |mut finding: Finding, field: Option<String>| {
                 finding.version = Some(version.to_owned());
@@ -31,11 +32,16 @@ pub fn examine(old: &Crd, new: &Crd, objects: impl IntoIterator<Item = Value>) -
             };
             let change = match (old.served(version), new.served(version)) {
                 (Some(_), None) => Err(unserved(version)),
-                (None, None) => Err(Finding::new(&rules::NOT_CHECKED, format!("was not checked: neither CRD serves {version}"))),
+                (None, None) => Err(Finding::new(
+                    &rules::NOT_CHECKED,
+                    format!("was not checked: neither CRD serves {version}"),
+                )),
                 // In this shape, only the conversion webhook has seen the object.
                 _ if version != own_version && old.converts_by_webhook => continue,
-                (Some(was), Some(is)) => Ok(Change { old, new, was, is, stored: &old.stored_versions }),
-                (None, Some(is)) => Ok(Change { old: new, new, was: is, is, stored: &[] }),
+                (Some(was), Some(is)) => {
+                    Ok(Change { old, new, was, is, stored: &old.stored_versions, converted })
+                }
+                (None, Some(is)) => Ok(Change { old: new, new, was: is, is, stored: &[], converted: true }),
             };
             let change = match change {
                 Ok(change) => change,
@@ -45,8 +51,7 @@ pub fn examine(old: &Crd, new: &Crd, objects: impl IntoIterator<Item = Value>) -
                 }
             };
             set(&mut object, &["apiVersion"], old.api_version(version));
-            for mut effect in change.try_object(&object, false).1 {
-                effect.inherited &= old.served(version).is_some();
+            for effect in change.try_object(&object, false).1 {
                 if !matches!(effect.damage, Damage::Unproved(_)) {
                     add(change.finding(&effect), Some(effect.path.to_string()));
                 }

@@ -14,9 +14,12 @@ pub fn stop(view: &View<'_>, job: &Job, with_savepoint: bool) -> (Ticket, Value)
         earlier: view.savepoints().map(str::to_owned).collect(),
         stateful: with_savepoint,
         settings: json!({"state": view.job()["state"], "upgradeMode": view.job()["upgradeMode"]}),
-        savepoint: None,
+        ..Ticket::default()
     };
-    (ticket, json!({"state": "suspended", "upgradeMode": if with_savepoint { "savepoint" } else { "stateless" }}))
+    (
+        ticket,
+        json!({"state": "suspended", "upgradeMode": if with_savepoint { "savepoint" } else { "stateless" }}),
+    )
 }
 
 /// The generation that the status is about. Releases before 1.1 don't say.
@@ -31,7 +34,10 @@ pub fn stopped(view: &View<'_>, ticket: &Ticket) -> Progress<Option<String>> {
     if view.job()["state"] != "suspended" {
         return Progress::Failed("somebody set the job running again".to_owned());
     }
-    if reconciled["state"] != "suspended" || !view.is_settled() || observed_generation(view).is_some_and(|it| it <= ticket.generation) {
+    if reconciled["state"] != "suspended"
+        || !view.is_settled()
+        || observed_generation(view).is_some_and(|it| it <= ticket.generation)
+    {
         return waiting(view, "the operator has not stopped the job");
     }
     if !ticket.stateful {
@@ -50,8 +56,19 @@ pub fn stopped(view: &View<'_>, ticket: &Ticket) -> Progress<Option<String>> {
 /// Whether the job runs again, and under which Flink ID.
 pub fn resumed(view: &View<'_>) -> Progress<String> {
     let id = view.object.text(&["status", "jobStatus", "jobId"]);
-    let runs = view.is_settled() && view.reconciled()["job"]["state"] != "suspended" && view.flink_state() == "RUNNING";
-    if runs && !id.is_empty() { Progress::Done(id.to_owned()) } else { waiting(view, "the job is not running") }
+    let (spec, reconciled) = (&view.object["spec"], view.reconciled());
+    let is_served = |keys: &[&str]| spec.at(keys).is_null() || spec.at(keys) == reconciled.at(keys);
+    let is_current = view.is_settled()
+        && reconciled["job"]["state"] != "suspended"
+        && is_served(&["restartNonce"])
+        && is_served(&["job", "savepointRedeployNonce"]);
+    match (view.flink_state(), view.object.text(&["status", "jobManagerDeploymentStatus"])) {
+        ("RUNNING", _) if is_current && !id.is_empty() => Progress::Done(id.to_owned()),
+        ("FAILED", _) | (_, "ERROR") if is_current => {
+            Progress::Failed("the job could not start; see its .status.error".to_owned())
+        }
+        _ => waiting(view, "the job is not running"),
+    }
 }
 
 /// `status.error` may be old and may quote the spec, so it is only pointed to.

@@ -49,9 +49,11 @@ impl<'a> View<'a> {
 
     /// `lastReconciledSpec`, parsed, in whichever of its shapes it has.
     pub(crate) fn record(&self) -> &Value {
-        self.reconciled.get_or_init(|| match self.object.at(&["status", "reconciliationStatus", "lastReconciledSpec"]) {
-            Value::String(text) => serde_json::from_str(text).unwrap_or_default(),
-            other => other.clone(),
+        self.reconciled.get_or_init(|| {
+            match self.object.at(&["status", "reconciliationStatus", "lastReconciledSpec"]) {
+                Value::String(text) => serde_json::from_str(text).unwrap_or_default(),
+                other => other.clone(),
+            }
         })
     }
 
@@ -106,7 +108,9 @@ impl<'a> View<'a> {
         let is_suspended = |spec: &Value| spec["job"]["state"] == "suspended";
         let manager = self.object.text(&["status", "jobManagerDeploymentStatus"]);
         let progress = self.object.text(&["status", "reconciliationStatus", "state"]);
-        let unhealthy = |what: &str, how: &str| State::Unhealthy(format!("{what} {}", if how.is_empty() { "unknown" } else { how }));
+        let unhealthy = |what: &str, how: &str| {
+            State::Unhealthy(format!("{what} {}", if how.is_empty() { "unknown" } else { how }))
+        };
         let (wants_stop, is_stopped) = (is_suspended(&self.object["spec"]), is_suspended(self.reconciled()));
         match (self.job().is_object(), self.flink_state()) {
             _ if self.reconciled().is_null() && self.flink_state().is_empty() => State::New,
@@ -127,7 +131,9 @@ pub(crate) fn flatten(config: &Value) -> BTreeMap<String, String> {
     let mut flat = BTreeMap::new();
     for (key, value) in config.as_object().into_iter().flatten() {
         match value {
-            Value::Object(_) => flat.extend(flatten(value).into_iter().map(|(inner, text)| (format!("{key}.{inner}"), text))),
+            Value::Object(_) => {
+                flat.extend(flatten(value).into_iter().map(|(inner, text)| (format!("{key}.{inner}"), text)))
+            }
             Value::String(text) => flat.extend([(key.clone(), text.clone())]),
             other => flat.extend([(key.clone(), other.to_string())]),
         }
@@ -141,7 +147,10 @@ pub(super) fn describe(view: &View<'_>, job: &mut Job) {
         job.role = Role::SessionJob(object.text(&["spec", "deploymentName"]).to_owned());
     }
     let owners = object.list(&["metadata", "ownerReferences"]);
-    job.parent = owners.iter().find(|it| it.kind() == "FlinkBlueGreenDeployment").and_then(|it| filled(it.text(&["name"])));
+    job.parent = owners
+        .iter()
+        .find(|it| it.kind() == "FlinkBlueGreenDeployment")
+        .and_then(|it| filled(it.text(&["name"])));
     job.state = view.state();
     job.stateful = view.is_stateful();
     job.savepoint_dir = view.config(&SAVEPOINT_DIR).map(str::to_owned);

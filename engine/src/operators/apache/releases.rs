@@ -38,20 +38,34 @@ pub(in crate::operators) static TABLE: Table = Table {
         (one(15), Mark::Field(".status.conditions")),
     ],
     kinds: &[
-        NeededKind { since: one(0), kind: "FlinkSessionJob", rule: error("crd-missing", ADD_CRDS), otherwise: "won't start" },
+        NeededKind {
+            since: one(0),
+            kind: "FlinkSessionJob",
+            rule: error("crd-missing", ADD_CRDS),
+            otherwise: "won't start",
+        },
         NeededKind {
             since: one(10),
             kind: "FlinkStateSnapshot",
             rule: warning("crd-missing", ADD_CRDS),
             otherwise: "will run with snapshots turned off",
         },
-        NeededKind { since: one(14), kind: "FlinkBlueGreenDeployment", rule: error("crd-missing", ADD_CRDS), otherwise: "won't start" },
+        NeededKind {
+            since: one(14),
+            kind: "FlinkBlueGreenDeployment",
+            rule: error("crd-missing", ADD_CRDS),
+            otherwise: "won't start",
+        },
     ],
     rights: &[
         Right::manage(one(0), GROUP, "flinkdeployments"),
         Right::manage(one(0), GROUP, "flinksessionjobs"),
-        Right::manage(one(3), "coordination.k8s.io", "leases").verbs(&["get", "create", "update"]).only_for("leader election"),
-        Right::manage(one(6), "apps", "deployments/scale").verbs(&["get", "update"]).only_for("scaling in standalone mode"),
+        Right::manage(one(3), "coordination.k8s.io", "leases")
+            .verbs(&["get", "create", "update"])
+            .only_for("leader election"),
+        Right::manage(one(6), "apps", "deployments/scale")
+            .verbs(&["get", "update"])
+            .only_for("scaling in standalone mode"),
         Right::manage(one(10), GROUP, "flinkstatesnapshots"),
         Right::manage(one(14), GROUP, "flinkbluegreendeployments"),
     ],
@@ -96,7 +110,7 @@ const HAZARDS: &[Hazard] = &[
         },
     ),
     Hazard::new(
-        warning("flat-reconciled-spec", "Watch the job's events after the upgrade."),
+        warning("flat-reconciled-spec", "Upgrade the CRDs together with the operator, so that the record is converted."),
         When::reaching(one(2)),
         "1.0 recorded the last reconciled spec without metadata, on which later releases may fail",
         |job| job.record().is_object() && job.record().get("resource_metadata").is_none(),
@@ -171,7 +185,7 @@ const HAZARDS: &[Hazard] = &[
         |job| job.config(&["kubernetes.operator.cluster.health-check.enabled"]) == Some("true"),
     ),
     Hazard::new(
-        error("upgrade-savepoint-unread", "Resume the job before you go back."),
+        warning("upgrade-savepoint-unread", "Go back together with the CRDs, so that the status is converted."),
         When::Leaving(one(10)),
         "before 1.10 the operator resumes from lastSavepoint, which is older than this job's upgradeSavepointPath",
         |job| {
@@ -195,7 +209,7 @@ const HAZARDS: &[Hazard] = &[
         },
     ),
     Hazard::new(
-        error("nested-configuration", "Write spec.flinkConfiguration with flat keys."),
+        warning("nested-configuration", "Go back together with the CRDs, so that it is flattened."),
         When::Leaving(one(13)),
         "before 1.13 the operator can't read nested flinkConfiguration",
         |job| {
@@ -225,11 +239,21 @@ fn is_deployment(job: &View<'_>) -> bool {
 fn is_restricted(jar: &str) -> bool {
     let Some((scheme, rest)) = jar.split_once("://") else { return !jar.is_empty() };
     let authority = rest.split('/').next().unwrap_or_default().rsplit('@').next().unwrap_or_default();
-    let host = authority.strip_prefix('[').map_or(authority.split(':').next(), |it| it.split(']').next()).unwrap_or_default();
+    let host = authority
+        .strip_prefix('[')
+        .map_or(authority.split(':').next(), |it| it.split(']').next())
+        .unwrap_or_default();
     !scheme.eq_ignore_ascii_case("https")
         || match host.parse() {
-            Ok(IpAddr::V4(address)) => address.is_private() || address.is_loopback() || address.is_link_local(),
-            Ok(IpAddr::V6(address)) => address.is_unique_local() || address.is_loopback() || address.is_unicast_link_local(),
-            Err(_) => !host.contains('.') || [".svc", ".local", ".internal"].iter().any(|suffix| host.ends_with(suffix)),
+            Ok(IpAddr::V4(address)) => {
+                address.is_private() || address.is_loopback() || address.is_link_local()
+            }
+            Ok(IpAddr::V6(address)) => {
+                address.is_unique_local() || address.is_loopback() || address.is_unicast_link_local()
+            }
+            Err(_) => {
+                !host.contains('.')
+                    || [".svc", ".local", ".internal"].iter().any(|suffix| host.ends_with(suffix))
+            }
         }
 }

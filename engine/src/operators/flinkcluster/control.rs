@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::job_status;
 use crate::manifest::Object;
+use crate::names::RESTORED;
 use crate::operators::{Job, Progress, Ticket};
 
-const CONTROL: &str = "flinkclusters.flinkoperator.k8s.io/user-control";
-/// On the submitter's pod: any new value is an edit, after which the operator submits the job again.
-const RESTORED: &str = "kubectl-flink.dev/restored";
+/// Asks the operator for a savepoint or a stop.
+pub const CONTROL: &str = "flinkclusters.flinkoperator.k8s.io/user-control";
 
 /// The ticket for a stop, and the fields of `spec.job` that keep the operator from restarting or removing anything.
 /// None of them counts as an edit.
@@ -25,7 +25,7 @@ pub fn stop(cluster: &Value, job: &Job) -> (Ticket, Value) {
         earlier: job.last_savepoint.iter().cloned().collect(),
         stateful: true,
         settings: Ticket::on(cluster).map_or(own, |earlier| earlier.settings),
-        savepoint: None,
+        ..Ticket::default()
     };
     let keep = json!({"afterJobSucceeds": "KeepCluster", "afterJobFails": "KeepCluster", "afterJobCancelled": "KeepCluster"});
     (ticket, json!({"restartPolicy": "Never", "cleanupPolicy": keep}))
@@ -43,11 +43,6 @@ pub fn record(savepoint: &str, released: bool) -> Value {
 /// The fields of `spec.job` that make the operator submit the job again. `attempt` names this try.
 pub fn resume(attempt: &str) -> Value {
     json!({"fromSavepoint": null, "podAnnotations": {RESTORED: attempt}})
-}
-
-/// Whether the edit of `attempt` has been made.
-pub fn is_resuming(cluster: &Value, attempt: &str) -> bool {
-    cluster.at(&["spec", "job", "podAnnotations", RESTORED]) == attempt
 }
 
 /// Whether the job runs again, and under which Flink ID.
@@ -70,12 +65,20 @@ pub fn savepoint_taken(before: &Value, now: &Value) -> Progress<String> {
     if before.uid() != now.uid() || old_job["id"] != job["id"] {
         return Progress::Failed("the job was replaced meanwhile".to_owned());
     }
-    let is_ours = was["triggerID"] != is["triggerID"] && is["jobID"] == job["id"] && is["triggerReason"] == "user requested";
+    let is_ours = was["triggerID"] != is["triggerID"]
+        && is["jobID"] == job["id"]
+        && is["triggerReason"] == "user requested";
     let has_grown = job["savepointGeneration"].as_i64() > old_job["savepointGeneration"].as_i64();
     match (is.text(&["state"]), job.text(&["savepointLocation"])) {
-        ("Succeeded", path) if is_ours && has_grown && old_job["savepointLocation"] != path => Progress::Done(path.to_owned()),
-        (state @ ("Failed" | "TriggerFailed"), _) if was != is => Progress::Failed(format!("status.savepoint is {state}")),
-        _ if was == is && now.annotation(CONTROL).is_empty() => Progress::Failed("the operator dropped the request".to_owned()),
+        ("Succeeded", path) if is_ours && has_grown && old_job["savepointLocation"] != path => {
+            Progress::Done(path.to_owned())
+        }
+        (state @ ("Failed" | "TriggerFailed"), _) if was != is => {
+            Progress::Failed(format!("status.savepoint is {state}"))
+        }
+        _ if was == is && now.annotation(CONTROL).is_empty() => {
+            Progress::Failed("the operator dropped the request".to_owned())
+        }
         _ => Progress::Waiting("the operator has not taken the savepoint".to_owned()),
     }
 }

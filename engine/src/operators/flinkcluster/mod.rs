@@ -9,11 +9,13 @@ pub use self::releases::RESTORES;
 pub(super) use self::releases::TABLE;
 use super::job::filled;
 use super::{Job, Role, State, Ticket};
+use crate::crd::Crd;
 use crate::manifest::Object;
 
 pub(super) fn runs_in(deployment: &Value, container: &Value) -> bool {
     let image = container.text(&["image"]);
-    let is_labelled = deployment.label("app") == "flink-operator" && deployment.label("control-plane") == "controller-manager";
+    let is_labelled = deployment.label("app") == "flink-operator"
+        && deployment.label("control-plane") == "controller-manager";
     ["spotify/flink-operator", "flink-operator/flink-operator"].iter().any(|path| image.contains(path))
         || (is_labelled && matches!(container.text(&["name"]), "manager" | "flink-operator"))
 }
@@ -25,7 +27,15 @@ pub fn job_status(cluster: &Value) -> &Value {
 
 /// Whether its pods get volumes that the operator deletes with their StatefulSet.
 pub fn has_claims(cluster: &Value) -> bool {
-    ["jobManager", "taskManager"].iter().any(|part| !cluster.list(&["spec", part, "volumeClaimTemplates"]).is_empty())
+    ["jobManager", "taskManager"]
+        .iter()
+        .any(|part| !cluster.list(&["spec", part, "volumeClaimTemplates"]).is_empty())
+}
+
+/// Whether `cluster` lacks the `flinkVersion` that `crd` demands. No rule can derive it.
+pub fn lacks_flink_version(cluster: &Value, crd: &Crd) -> bool {
+    let is_demanded = crd.storage().is_some_and(|version| version.declared(".spec.flinkVersion").is_some());
+    cluster.kind() == "FlinkCluster" && is_demanded && cluster.text(&["spec", "flinkVersion"]).is_empty()
 }
 
 /// Whether the operator has seen a spec that it has not finished rolling out.
@@ -40,14 +50,20 @@ fn state(cluster: &Value, role: &Role) -> State {
         Role::Application => ("job", job_status(cluster).text(&["state"])),
         _ => ("cluster", cluster.text(&["status", "state"])),
     };
-    let is_held = Ticket::on(cluster).is_some_and(|ticket| ticket.savepoint.is_some() && job_status(cluster)["id"] == ticket.flink_id);
+    let is_held = Ticket::on(cluster).is_some_and(|ticket| {
+        ticket.savepoint.is_some()
+            && ticket.resumed_by.is_none()
+            && job_status(cluster)["id"] == ticket.flink_id
+    });
     match said {
         "" if cluster.text(&["status", "state"]).is_empty() => State::New,
         _ if is_held => State::Stopped,
         "Succeeded" | "Cancelled" | "Suspended" | "Stopped" => State::Stopped,
         _ if is_updating(cluster) => State::Unhealthy("an edit is pending".to_owned()),
         "Running" => State::Running,
-        other => State::Unhealthy(format!("{part} {}", if other.is_empty() { "not submitted" } else { other })),
+        other => {
+            State::Unhealthy(format!("{part} {}", if other.is_empty() { "not submitted" } else { other }))
+        }
     }
 }
 

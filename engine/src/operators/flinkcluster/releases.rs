@@ -45,7 +45,9 @@ pub(in crate::operators) static TABLE: Table = Table {
         Right::manage(Gcp(6), "apps", "controllerrevisions"),
         Right::manage(STATEFUL_SETS, "apps", "statefulsets"),
         Right::manage(spotify(1, 0), "", "persistentvolumeclaims").verbs(&["list", "watch"]),
-        Right::manage(spotify(1, 14), "coordination.k8s.io", "leases").verbs(&["get", "create", "update"]).only_for("leader election"),
+        Right::manage(spotify(1, 14), "coordination.k8s.io", "leases")
+            .verbs(&["get", "create", "update"])
+            .only_for("leader election"),
         Right::manage(spotify(1, 16), "", "pods/log").verbs(&["get"]),
         Right::manage(spotify(4, 0), "policy", "poddisruptionbudgets").verbs(&["list", "watch"]),
         Right::manage(spotify(5, 0), "autoscaling", "horizontalpodautoscalers").verbs(&["list", "watch"]),

@@ -57,7 +57,9 @@ impl<'e, 's> Checker<'e, 's> {
             Expr::Ident(name) => {
                 self.cost += 1.0;
                 let found = self.variables.iter().rfind(|(variable, _)| variable == name);
-                found.map(|(_, typed)| typed.clone()).ok_or_else(|| Fault::Unsupported(format!("the name `{name}`")))
+                found
+                    .map(|(_, typed)| typed.clone())
+                    .ok_or_else(|| Fault::Unsupported(format!("the name `{name}`")))
             }
             Expr::Select(select) => {
                 let operand = self.expression(&select.operand)?;
@@ -72,7 +74,8 @@ impl<'e, 's> Checker<'e, 's> {
                     return Err(Fault::Invalid("a list mixes types".into()));
                 }
                 let largest = items.iter().max_by(|left, right| left.size.total_cmp(&right.size)).cloned();
-                Ok(Kind::List(Box::new(largest.unwrap_or(Kind::Dynamic.scalar())), false).sized(items.len() as f64))
+                Ok(Kind::List(Box::new(largest.unwrap_or(Kind::Dynamic.scalar())), false)
+                    .sized(items.len() as f64))
             }
             Expr::Comprehension(each) => self.comprehension(each),
             Expr::Call(call) => self.call(expression, call),
@@ -113,7 +116,8 @@ impl<'e, 's> Checker<'e, 's> {
     fn call(&mut self, expression: &'e IdedExpr, call: &'e CallExpr) -> Checked<'s> {
         let name = call.func_name.as_str();
         if let (op::CONDITIONAL, [condition, yes, no]) = (name, call.args.as_slice()) {
-            let (condition, (yes, yes_cost), (no, no_cost)) = (self.expression(condition)?, self.apart(yes)?, self.apart(no)?);
+            let (condition, (yes, yes_cost), (no, no_cost)) =
+                (self.expression(condition)?, self.apart(yes)?, self.apart(no)?);
             self.cost += yes_cost.max(no_cost);
             let fits = condition.kind.agrees_with(&Kind::Bool) && yes.kind.agrees_with(&no.kind);
             return if fits { Ok(yes.kind.sized(yes.size.max(no.size))) } else { Err(no_overload(name)) };
@@ -129,11 +133,16 @@ impl<'e, 's> Checker<'e, 's> {
             let operand = if let Kind::Optional(inner) = &operand.kind { inner } else { operand };
             return field_of(operand, field).map(optional);
         }
-        if let ("matches", Some(Err(PatternError::Invalid(reason)))) = (name, constant.map(|it| Pattern::new(it).translated().map(drop))) {
+        if let ("matches", Some(Err(PatternError::Invalid(reason)))) =
+            (name, constant.map(|it| Pattern::new(it).translated().map(drop)))
+        {
             return Err(Fault::Invalid(format!("a pattern is invalid: {reason}")));
         }
         let unordered = arguments.iter().any(|it| matches!(it.kind, Kind::List(_, true)));
-        if unordered && matches!(name, op::EQUALS | op::NOT_EQUALS | op::ADD) && !super::syntax::mentions(expression, "oldSelf") {
+        if unordered
+            && matches!(name, op::EQUALS | op::NOT_EQUALS | op::ADD)
+            && !super::syntax::mentions(expression, "oldSelf")
+        {
             return Err(Fault::Unsupported("a comparison or union of keyed lists".into()));
         }
         match signature(name, &arguments).flatten() {
@@ -159,7 +168,9 @@ fn field_of<'s>(operand: &Typed<'s>, name: &str) -> Checked<'s> {
             .and_then(|(_, field)| types::of(field))
             .ok_or_else(|| Fault::Invalid(format!("the field `{name}` is not declared with a type"))),
         Kind::Map(value) => Ok((**value).clone()),
-        Kind::Dynamic | Kind::Optional(_) => Err(Fault::Unsupported("a field of an optional or dynamic value".into())),
+        Kind::Dynamic | Kind::Optional(_) => {
+            Err(Fault::Unsupported("a field of an optional or dynamic value".into()))
+        }
         _ => Err(Fault::Invalid(format!("`{name}` is selected from what has no fields"))),
     }
 }
@@ -170,7 +181,9 @@ fn signature<'s>(name: &str, arguments: &[Typed<'s>]) -> Option<Option<(Typed<'s
 
     let kinds: Vec<_> = arguments.iter().map(|argument| &argument.kind).collect();
     let size = |index: usize| arguments.get(index).map_or(0.0, |argument| argument.size);
-    let takes = |wanted: &[Kind<'_>]| kinds.len() == wanted.len() && kinds.iter().zip(wanted).all(|(is, wanted)| *is == wanted);
+    let takes = |wanted: &[Kind<'_>]| {
+        kinds.len() == wanted.len() && kinds.iter().zip(wanted).all(|(is, wanted)| *is == wanted)
+    };
     let test = |fits: bool, cost: f64| fits.then_some((Bool.scalar(), cost));
     let text = |fits: bool, cost: f64| fits.then_some((String.sized(size(0)), cost));
     let two_strings = takes(&[String, String]);
@@ -182,7 +195,9 @@ fn signature<'s>(name: &str, arguments: &[Typed<'s>]) -> Option<Option<(Typed<'s
         }
         op::LESS | op::LESS_EQUALS | op::GREATER | op::GREATER_EQUALS => match kinds[..] {
             [String, String] | [Bytes, Bytes] => test(true, walk(size(0).min(size(1)))),
-            [Int | Double, Int | Double] | [Bool, Bool] | [Duration, Duration] | [Timestamp, Timestamp] => test(true, 1.0),
+            [Int | Double, Int | Double] | [Bool, Bool] | [Duration, Duration] | [Timestamp, Timestamp] => {
+                test(true, 1.0)
+            }
             _ => None,
         },
         op::ADD | op::SUBSTRACT | op::MULTIPLY | op::DIVIDE | op::MODULO => match (name, &kinds[..]) {
@@ -207,9 +222,10 @@ fn signature<'s>(name: &str, arguments: &[Typed<'s>]) -> Option<Option<(Typed<'s
             _ => None,
         },
         op::INDEX | op::OPT_INDEX => match kinds[..] {
-            [List(element, _), Int] | [Map(element), String] => {
-                Some((if name == op::INDEX { (**element).clone() } else { optional((**element).clone()) }, 1.0))
-            }
+            [List(element, _), Int] | [Map(element), String] => Some((
+                if name == op::INDEX { (**element).clone() } else { optional((**element).clone()) },
+                1.0,
+            )),
             _ => None,
         },
         "size" => matches!(kinds[..], [String | Bytes | List(..) | Map(_)]).then_some((Int.scalar(), 1.0)),
@@ -218,7 +234,10 @@ fn signature<'s>(name: &str, arguments: &[Typed<'s>]) -> Option<Option<(Typed<'s
         "startsWith" | "endsWith" => test(two_strings, walk(size(1))),
         "lowerAscii" | "upperAscii" | "trim" => text(takes(&[String]), walk(size(0))),
         "substring" => text(takes(&[String, Int]) || takes(&[String, Int, Int]), walk(size(0))),
-        "replace" => text(takes(&[String, String, String]) || takes(&[String, String, String, Int]), walk(2.0 * size(0))),
+        "replace" => text(
+            takes(&[String, String, String]) || takes(&[String, String, String, Int]),
+            walk(2.0 * size(0)),
+        ),
         "split" => (two_strings || takes(&[String, String, Int]))
             .then(|| (List(Box::new(String.sized(size(0))), false).sized(size(0)), walk(2.0 * size(0)))),
         "isIP" | "isCIDR" | "isURL" | "isQuantity" => test(takes(&[String]), walk(size(0))),
@@ -229,7 +248,9 @@ fn signature<'s>(name: &str, arguments: &[Typed<'s>]) -> Option<Option<(Typed<'s
         },
         "int" | "double" => matches!(kinds[..], [Int | Double | String | Timestamp])
             .then(|| (if name == "int" { Int } else { Double }.scalar(), 1.0)),
-        "string" => (kinds.len() == 1 && *kinds[0] != Dynamic).then(|| (String.sized(size(0).max(20.0)), 1.0)),
+        "string" => {
+            (kinds.len() == 1 && *kinds[0] != Dynamic).then(|| (String.sized(size(0).max(20.0)), 1.0))
+        }
         "duration" => (takes(&[String]) || takes(&[Duration])).then_some((Duration.scalar(), 1.0)),
         "timestamp" => (kinds.len() == 1).then_some((Timestamp.scalar(), 1.0)),
         "hasValue" => test(matches!(kinds[..], [Optional(_)]), 1.0),

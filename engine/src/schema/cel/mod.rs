@@ -47,7 +47,14 @@ impl Rule {
             Ok(expression) => (syntax::spell(expression), syntax::mentions(expression, "oldSelf")),
             Err(_) => (source.to_owned(), false),
         };
-        Self { source: source.to_owned(), optional_old_self, syntax, spelling, uses_old_self, reads: OnceLock::new() }
+        Self {
+            source: source.to_owned(),
+            optional_old_self,
+            syntax,
+            spelling,
+            uses_old_self,
+            reads: OnceLock::new(),
+        }
     }
 
     pub fn source(&self) -> &str {
@@ -116,7 +123,9 @@ impl Binder<'_> {
             let (bound, correlated) = match child {
                 Child::Field(_) => (Some(1), correlated),
                 Child::Value => (schema.property_count.max, correlated),
-                Child::Item => (schema.item_count.max, correlated && matches!(schema.list_type, ListType::Map(_))),
+                Child::Item => {
+                    (schema.item_count.max, correlated && matches!(schema.list_type, ListType::Map(_)))
+                }
             };
             let repeats = repeats.zip(bound).map(|(repeats, bound)| repeats * bound as f64);
             with_child(path, child, |path| self.node(below, path, repeats, correlated));
@@ -126,7 +135,11 @@ impl Binder<'_> {
     fn rule(&mut self, rule: &Rule, schema: &Schema, path: &str, repeats: f64, correlated: bool) {
         let name = format!("the rule {}", rule.source);
         let mut refuse = |certain, reason: &str| {
-            self.refusals.push(Refusal { path: path.to_owned(), reason: format!("{name} {reason}"), certain });
+            self.refusals.push(Refusal {
+                path: path.to_owned(),
+                reason: format!("{name} {reason}"),
+                certain,
+            });
         };
         let expression = match &rule.syntax {
             Ok(expression) => expression,
@@ -141,7 +154,9 @@ impl Binder<'_> {
         }
         match checker::check(expression, schema, rule.optional_old_self) {
             Err(checker::Fault::Invalid(reason)) => refuse(true, &format!("does not compile: {reason}")),
-            Err(checker::Fault::Unsupported(what)) => refuse(false, &format!("uses {what}, which is not checked here")),
+            Err(checker::Fault::Unsupported(what)) => {
+                refuse(false, &format!("uses {what}, which is not checked here"))
+            }
             Ok(cost) => {
                 self.total_cost += cost * repeats;
                 self.limit(path, &name, cost * repeats, RULE_COST_LIMIT);
@@ -156,7 +171,9 @@ impl Binder<'_> {
         if cost * COST_MARGIN > limit {
             let certain = cost > limit * COST_MARGIN;
             let verb = if certain { "exceeds" } else { "may exceed" };
-            let reason = format!("the cost of {what} {verb} the limit; bound the lists, maps and strings that are read");
+            let reason = format!(
+                "the cost of {what} {verb} the limit; bound the lists, maps and strings that are read"
+            );
             self.refusals.push(Refusal { path: path.to_owned(), reason, certain });
         }
     }

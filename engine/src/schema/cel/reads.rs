@@ -43,11 +43,17 @@ pub(crate) struct Reads {
 
 pub(super) fn of(rule: &IdedExpr, schema: &Schema) -> Reads {
     let this = Part { path: Vec::new(), schema };
-    let mut finder = Finder { variables: vec![("self", Some(this))], reads: Vec::new(), literals: Vec::new(), decidable: true };
+    let mut finder = Finder {
+        variables: vec![("self", Some(this))],
+        reads: Vec::new(),
+        literals: Vec::new(),
+        decidable: true,
+    };
     finder.condition(rule);
     let Finder { mut reads, literals, decidable, .. } = finder;
     // Where nothing is proved, the rule's own constants are the likeliest values to break it.
-    let free: Vec<_> = reads.iter().filter(|read| matches!(read.usage, Use::Free)).map(|read| read.path.clone()).collect();
+    let free: Vec<_> =
+        reads.iter().filter(|read| matches!(read.usage, Use::Free)).map(|read| read.path.clone()).collect();
     for (path, constant) in free.iter().flat_map(|path| literals.iter().map(move |it| (path, it))) {
         let tests = value_tests(constant).into_iter().chain(size_tests(constant));
         reads.extend(tests.map(|test| Read { path: path.clone(), usage: Use::Test(Box::new(test)) }));
@@ -67,7 +73,8 @@ impl<'s> Part<'s> {
     }
 
     fn field(&self, name: &str) -> Option<Self> {
-        let (name, schema) = types::field(self.schema, name).or_else(|| Some((name, self.schema.other_fields()?)))?;
+        let (name, schema) =
+            types::field(self.schema, name).or_else(|| Some((name, self.schema.other_fields()?)))?;
         Some(self.below(Reach::Field(name.to_owned()), schema))
     }
 
@@ -95,7 +102,9 @@ impl<'e, 's> Finder<'e, 's> {
             Expr::Ident(name) => self.variables.iter().rfind(|(variable, _)| variable == name)?.1.clone(),
             Expr::Select(select) if !select.test => self.part(&select.operand)?.field(&select.field),
             Expr::Call(call) => match (call.func_name.as_str(), &parts(expression)[..]) {
-                (op::INDEX | op::OPT_INDEX, [operand, key]) => self.part(operand)?.field(literal(key)?.as_str()?),
+                (op::INDEX | op::OPT_INDEX, [operand, key]) => {
+                    self.part(operand)?.field(literal(key)?.as_str()?)
+                }
                 ("orValue", [operand, fallback]) => literal(fallback).and_then(|_| self.part(operand)),
                 _ => None,
             },
@@ -134,12 +143,16 @@ impl<'e, 's> Finder<'e, 's> {
             return Some(()); // a constant, or a loop's running result
         }
         if let Some(part) = self.part(expression) {
-            return (part.schema.kind == Some(Type::Boolean)).then(|| self.test(&part, value_tests(&true.into())))?;
+            return (part.schema.kind == Some(Type::Boolean))
+                .then(|| self.test(&part, value_tests(&true.into())))?;
         }
         let operands = parts(expression);
         let call = match &expression.expr {
             Expr::Select(select) if select.test => {
-                return self.part(&select.operand)?.field(&select.field).map(|part| self.read(&part, Use::Presence));
+                return self
+                    .part(&select.operand)?
+                    .field(&select.field)
+                    .map(|part| self.read(&part, Use::Presence));
             }
             // `all` and `exists`; the other loops count or build lists.
             Expr::Comprehension(each) if literal(&each.accu_init).is_some_and(|start| start.is_boolean()) => {
@@ -159,7 +172,9 @@ impl<'e, 's> Finder<'e, 's> {
                 self.conditions(operands)
             }
             (op::EQUALS | op::NOT_EQUALS, [left, right]) => self.comparison(left, right, true),
-            (op::LESS | op::LESS_EQUALS | op::GREATER | op::GREATER_EQUALS, [left, right]) => self.comparison(left, right, false),
+            (op::LESS | op::LESS_EQUALS | op::GREATER | op::GREATER_EQUALS, [left, right]) => {
+                self.comparison(left, right, false)
+            }
             (op::IN, [needle, list]) if matches!(list.expr, Expr::List(_)) => {
                 parts(list).into_iter().try_for_each(|entry| self.comparison(needle, entry, true))
             }
@@ -184,20 +199,31 @@ impl<'e, 's> Finder<'e, 's> {
 
     fn comparison(&mut self, left: &IdedExpr, right: &IdedExpr, equality: bool) -> Option<()> {
         // On create, oldSelf is empty, so reading its value fails whatever the other side is.
-        let is_old_value = |side: &IdedExpr| matches!(&side.expr, Expr::Call(call) if call.func_name == "value")
-            && !mentions(side, "self") && mentions(side, "oldSelf");
+        let is_old_value = |side: &IdedExpr| {
+            matches!(&side.expr, Expr::Call(call) if call.func_name == "value")
+                && !mentions(side, "self")
+                && mentions(side, "oldSelf")
+        };
         if is_old_value(left) || is_old_value(right) {
             return Some(());
         }
-        let (subject, constant) = literal(right).map(|it| (left, it)).or_else(|| Some((right, literal(left)?)))?;
+        let (subject, constant) =
+            literal(right).map(|it| (left, it)).or_else(|| Some((right, literal(left)?)))?;
         match (&subject.expr, &parts(subject)[..]) {
-            (Expr::Call(call), [sized]) if call.func_name == "size" => self.test(&self.part(sized)?, size_tests(&constant)),
+            (Expr::Call(call), [sized]) if call.func_name == "size" => {
+                self.test(&self.part(sized)?, size_tests(&constant))
+            }
             _ if equality || constant.is_number() => self.test(&self.part(subject)?, value_tests(&constant)),
             _ => None,
         }
     }
 
-    fn inside(&mut self, each: &'e ComprehensionExpr, element: Option<Part<'s>>, visit: fn(&mut Self, &'e IdedExpr)) {
+    fn inside(
+        &mut self,
+        each: &'e ComprehensionExpr,
+        element: Option<Part<'s>>,
+        visit: fn(&mut Self, &'e IdedExpr),
+    ) {
         self.variables.push((&each.iter_var, element));
         visit(self, &each.loop_step);
         self.variables.pop();
@@ -211,7 +237,8 @@ impl<'e, 's> Finder<'e, 's> {
         match &expression.expr {
             Expr::Comprehension(each) => {
                 self.free(&each.iter_range);
-                let element = self.part(&each.iter_range).filter(Part::is_list).and_then(|list| list.element());
+                let element =
+                    self.part(&each.iter_range).filter(Part::is_list).and_then(|list| list.element());
                 self.inside(each, element, Self::free);
             }
             // A free expression may hold plain tests, which say more than "reads freely" does.
@@ -224,8 +251,21 @@ impl<'e, 's> Finder<'e, 's> {
 /// Whether the form of `expression` shows that it is a boolean.
 fn is_condition(expression: &IdedExpr) -> bool {
     const CONDITIONS: [&str; 15] = [
-        op::LOGICAL_AND, op::LOGICAL_OR, op::LOGICAL_NOT, op::EQUALS, op::NOT_EQUALS, op::LESS, op::LESS_EQUALS, op::GREATER,
-        op::GREATER_EQUALS, op::IN, "matches", "startsWith", "endsWith", "contains", "hasValue",
+        op::LOGICAL_AND,
+        op::LOGICAL_OR,
+        op::LOGICAL_NOT,
+        op::EQUALS,
+        op::NOT_EQUALS,
+        op::LESS,
+        op::LESS_EQUALS,
+        op::GREATER,
+        op::GREATER_EQUALS,
+        op::IN,
+        "matches",
+        "startsWith",
+        "endsWith",
+        "contains",
+        "hasValue",
     ];
     match &expression.expr {
         Expr::Select(select) => select.test,

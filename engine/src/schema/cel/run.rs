@@ -22,9 +22,12 @@ static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
         cel::Value::String(text) => Ok(text.chars().count() as i64),
         _ => cel::functions::size(call, This(this)),
     });
-    context.add_function("matches", |call: &FunctionContext, This(text): This<Arc<String>>, pattern: Arc<String>| {
-        Pattern::new(&pattern).matches(&text).ok_or_else(|| call.error("the pattern can't be run"))
-    });
+    context.add_function(
+        "matches",
+        |call: &FunctionContext, This(text): This<Arc<String>>, pattern: Arc<String>| {
+            Pattern::new(&pattern).matches(&text).ok_or_else(|| call.error("the pattern can't be run"))
+        },
+    );
     context
 });
 
@@ -66,7 +69,9 @@ fn convert(schema: &Schema, value: &Value) -> Option<cel::Value> {
             Some("date") => cel::functions::timestamp(Arc::new(format!("{text}T00:00:00Z"))).ok()?,
             _ => text.as_str().into(),
         },
-        Value::Array(items) => items.iter().map(|item| convert(schema.item(), item)).collect::<Option<Vec<_>>>()?.into(),
+        Value::Array(items) => {
+            items.iter().map(|item| convert(schema.item(), item)).collect::<Option<Vec<_>>>()?.into()
+        }
         Value::Object(fields) => {
             let mut converted = HashMap::new();
             for (key, field) in fields {

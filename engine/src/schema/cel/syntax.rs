@@ -18,7 +18,8 @@ pub(super) enum Error {
 
 pub(super) fn parse(source: &str) -> Result<IdedExpr, Error> {
     let depths = source.bytes().scan(0_usize, |depth, byte| {
-        *depth = (*depth + usize::from(b"([{".contains(&byte))).saturating_sub(usize::from(b")]}".contains(&byte)));
+        *depth = (*depth + usize::from(b"([{".contains(&byte)))
+            .saturating_sub(usize::from(b")]}".contains(&byte)));
         Some(*depth)
     });
     let operators = source.bytes().filter(|byte| b".+-*/%?<>[".contains(byte)).count();
@@ -55,7 +56,9 @@ fn select_optionally_by_index(expression: &mut IdedExpr) {
 pub(super) fn parts(expression: &IdedExpr) -> Vec<&IdedExpr> {
     let entries = match &expression.expr {
         Expr::Call(call) => return call.target.as_deref().into_iter().chain(&call.args).collect(),
-        Expr::Comprehension(it) => return vec![&it.iter_range, &it.accu_init, &it.loop_cond, &it.loop_step, &it.result],
+        Expr::Comprehension(it) => {
+            return vec![&it.iter_range, &it.accu_init, &it.loop_cond, &it.loop_step, &it.result];
+        }
         Expr::List(list) => return list.elements.iter().collect(),
         Expr::Select(select) => return vec![&select.operand],
         Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => return Vec::new(),
@@ -92,7 +95,9 @@ pub(super) fn mentions(expression: &IdedExpr, variable: &str) -> bool {
 /// The operands of a chain such as `a && b && c`, or else the expression itself.
 pub(super) fn operands<'e>(expression: &'e IdedExpr, operator: &str) -> Vec<&'e IdedExpr> {
     match &expression.expr {
-        Expr::Call(call) if call.func_name == operator => call.args.iter().flat_map(|it| operands(it, operator)).collect(),
+        Expr::Call(call) if call.func_name == operator => {
+            call.args.iter().flat_map(|it| operands(it, operator)).collect()
+        }
         _ => vec![expression],
     }
 }
@@ -109,8 +114,27 @@ pub(super) fn literal(expression: &IdedExpr) -> Option<Value> {
 }
 
 const RESERVED: [&str; 21] = [
-    "true", "false", "null", "in", "as", "break", "const", "continue", "else", "for", "function", "if", "import", "let",
-    "loop", "package", "namespace", "return", "var", "void", "while",
+    "true",
+    "false",
+    "null",
+    "in",
+    "as",
+    "break",
+    "const",
+    "continue",
+    "else",
+    "for",
+    "function",
+    "if",
+    "import",
+    "let",
+    "loop",
+    "package",
+    "namespace",
+    "return",
+    "var",
+    "void",
+    "while",
 ];
 
 /// The names by which rules can reach a declared field.

@@ -19,21 +19,29 @@ impl Explorer {
             return;
         }
         let lengths = self.lengths(node);
-        let keys_matter = new.list_type != ListType::Atomic && (old.list_type != new.list_type || old.item() != new.item());
-        let distinct_needed = if old.list_type == ListType::Atomic { 0 } else { lengths.last().copied().unwrap_or(0) };
+        let keys_matter =
+            new.list_type != ListType::Atomic && (old.list_type != new.list_type || old.item() != new.item());
+        let distinct_needed =
+            if old.list_type == ListType::Atomic { 0 } else { lengths.last().copied().unwrap_or(0) };
         let asked = item_interest(node, distinct_needed, keys_matter);
         let probes = self.below(Child::Item, old.item(), new.item(), &asked);
-        let null = (old.item().kind.is_none() || old.item().nullable || old.item().default.is_some()).then_some(Value::Null);
+        let null = (old.item().kind.is_none() || old.item().nullable || old.item().default.is_some())
+            .then_some(Value::Null);
         let items: Vec<_> = probes.into_iter().map(|probe| probe.value).chain(null).collect();
 
-        let mut seeds: Vec<Vec<&Value>> = std::iter::once(Vec::new()).chain(items.iter().map(|item| vec![item])).collect();
+        let mut seeds: Vec<Vec<&Value>> =
+            std::iter::once(Vec::new()).chain(items.iter().map(|item| vec![item])).collect();
         let mut kinds = HashSet::new();
-        let renormalized: Vec<_> = items.iter().take(MAX_PAIRED).map(|item| normalized(new.item(), item)).collect();
+        let renormalized: Vec<_> =
+            items.iter().take(MAX_PAIRED).map(|item| normalized(new.item(), item)).collect();
         if let Some(elements) = &interest.elements {
-            let signature = |item: &Value| [old, new].map(|it| elements.signature(&normalized(it.item(), item)));
+            let signature =
+                |item: &Value| [old, new].map(|it| elements.signature(&normalized(it.item(), item)));
             let mixed: Vec<_> = items.iter().filter(|item| kinds.insert(signature(item))).collect();
             if mixed.len() <= MAX_MIXED {
-                let mix = |bits: u32| (0..mixed.len()).filter(|at| bits >> at & 1 == 1).map(|at| mixed[at]).collect();
+                let mix = |bits: u32| {
+                    (0..mixed.len()).filter(|at| bits >> at & 1 == 1).map(|at| mixed[at]).collect()
+                };
                 seeds.extend((1..1 << mixed.len()).filter(|bits: &u32| bits.count_ones() > 1).map(mix));
             } else if old != new || !node.outer.is_empty() {
                 self.gap("its conditions tell too many kinds of item apart");
@@ -55,7 +63,8 @@ impl Explorer {
             sieve.offer(seed.iter().copied().cloned().collect());
             // Length and content are independent unless a condition looks at both.
             let is_stretched = index == 0 || !interest.tests.is_empty();
-            let wanted = |length: &&usize| **length > seed.len() && (is_stretched || **length == old.item_count.min);
+            let wanted =
+                |length: &&usize| **length > seed.len() && (is_stretched || **length == old.item_count.min);
             for length in lengths.iter().filter(wanted) {
                 match pad(node, seed, &items, *length) {
                     Some(padded) => sieve.offer_all([padded]),
@@ -65,7 +74,8 @@ impl Explorer {
         }
         // Scalars that can be counted were all there, so a longer list does not exist.
         let item = old.item();
-        let is_countable = !item.allowed.is_empty() || matches!(item.kind, Some(Type::Boolean | Type::Integer));
+        let is_countable =
+            !item.allowed.is_empty() || matches!(item.kind, Some(Type::Boolean | Type::Integer));
         if fell_short && !is_countable && !items.is_empty() {
             self.gap("not enough different items were found to reach its bounds");
         }
@@ -74,11 +84,14 @@ impl Explorer {
     fn lengths(&mut self, node: &Node<'_>) -> BTreeSet<usize> {
         let old = node.old.item_count;
         let changed = Some(node.new).filter(|new| new.item_count != old);
-        let edges = changed.into_iter().chain(&node.interest.tests).flat_map(|schema| schema.item_count.edges());
+        let edges =
+            changed.into_iter().chain(&node.interest.tests).flat_map(|schema| schema.item_count.edges());
         let mut lengths: BTreeSet<_> = edges.chain([old.min]).collect();
         lengths.retain(|length| *length >= old.min && old.max.is_none_or(|max| *length <= max));
         // The new schema's own maximum needs testing from above only.
-        lengths.retain(|length| Some(*length) != node.new.item_count.max || *length == old.min || !node.interest.tests.is_empty());
+        lengths.retain(|length| {
+            Some(*length) != node.new.item_count.max || *length == old.min || !node.interest.tests.is_empty()
+        });
         if !lengths.split_off(&MAX_ITEMS).is_empty() {
             self.gap("its bound on items is too large to reach");
         }
@@ -120,7 +133,9 @@ fn pad(node: &Node<'_>, seed: &[&Value], items: &[Value], length: usize) -> Opti
     } else {
         let identity = |item: &Value| node.old.list_type.identity(&normalized(node.old.item(), item));
         let mut used: HashSet<_> = padded.iter().map(identity).collect();
-        padded.extend(items.iter().filter(|item| used.insert(identity(item))).take(length - seed.len()).cloned());
+        padded.extend(
+            items.iter().filter(|item| used.insert(identity(item))).take(length - seed.len()).cloned(),
+        );
     }
     (padded.len() == length).then_some(padded.into())
 }

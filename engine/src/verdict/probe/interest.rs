@@ -47,7 +47,10 @@ impl Interest {
         for schema in [old, new] {
             schema.branches().for_each(|branch| interest.add_branch(branch));
             let rules = schema.rules.iter().filter(|rule| rule.runs_on_create());
-            rules.filter_map(|rule| rule.reads()).flat_map(|reads| &reads.all).for_each(|read| interest.add_read(read));
+            rules
+                .filter_map(|rule| rule.reads())
+                .flat_map(|reads| &reads.all)
+                .for_each(|read| interest.add_read(read));
         }
         interest
     }
@@ -112,8 +115,14 @@ impl Interest {
             signature.extend(value.get(name).map_or(vec![ABSENT], |value| field.signature(value)));
         }
         if let Some(elements) = &self.elements {
-            let values = value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|it| it.values()));
-            signature.extend(values.map(|it| elements.signature(it)).collect::<BTreeSet<_>>().into_iter().flatten());
+            let values = value
+                .as_array()
+                .into_iter()
+                .flatten()
+                .chain(value.as_object().into_iter().flat_map(|it| it.values()));
+            signature.extend(
+                values.map(|it| elements.signature(it)).collect::<BTreeSet<_>>().into_iter().flatten(),
+            );
             signature.push(END);
         }
         signature

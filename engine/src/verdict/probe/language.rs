@@ -93,7 +93,8 @@ impl Product {
             let state = self.states[number].0.clone();
             let mut explored = Explored { matches: 0, next: Vec::new() };
             for (at, (dfa, cache)) in state.iter().zip(&mut self.automata) {
-                let matches = at.map_or(Some(true), |at| Some(dfa.next_eoi_state(cache, at).ok()?.is_match()))?;
+                let matches =
+                    at.map_or(Some(true), |at| Some(dfa.next_eoi_state(cache, at).ok()?.is_match()))?;
                 explored.matches = explored.matches << 1 | u128::from(matches);
             }
             for index in 0..self.alphabet.len() {
@@ -129,10 +130,18 @@ type Ranges = Vec<(char, char)>;
 
 fn collect_classes(expression: &Hir, into: &mut Vec<Ranges>) {
     match expression.kind() {
-        HirKind::Literal(text) => into.extend(String::from_utf8_lossy(&text.0).chars().map(|it| vec![(it, it)])),
-        HirKind::Class(Class::Unicode(class)) => into.push(class.iter().map(|it| (it.start(), it.end())).collect()),
-        HirKind::Class(Class::Bytes(class)) => into.push(class.iter().map(|it| (it.start().into(), it.end().into())).collect()),
-        HirKind::Look(_) => into.extend([vec![('\n', '\n')], vec![('0', '9'), ('A', 'Z'), ('_', '_'), ('a', 'z')]]),
+        HirKind::Literal(text) => {
+            into.extend(String::from_utf8_lossy(&text.0).chars().map(|it| vec![(it, it)]))
+        }
+        HirKind::Class(Class::Unicode(class)) => {
+            into.push(class.iter().map(|it| (it.start(), it.end())).collect())
+        }
+        HirKind::Class(Class::Bytes(class)) => {
+            into.push(class.iter().map(|it| (it.start().into(), it.end().into())).collect())
+        }
+        HirKind::Look(_) => {
+            into.extend([vec![('\n', '\n')], vec![('0', '9'), ('A', 'Z'), ('_', '_'), ('a', 'z')]])
+        }
         other => other.subs().iter().for_each(|part| collect_classes(part, into)),
     }
 }
@@ -142,11 +151,17 @@ fn alphabet(mut classes: Vec<Ranges>) -> Vec<char> {
     classes.sort_unstable();
     classes.dedup();
     let readable = ('a'..='z').chain('0'..='9').chain('A'..='Z').chain('!'..='~').chain([' ', 'é', '\n']);
-    let edges = classes.iter().flatten().flat_map(|&(first, last)| std::iter::once(first).chain((last..=char::MAX).nth(1)));
+    let edges = classes
+        .iter()
+        .flatten()
+        .flat_map(|&(first, last)| std::iter::once(first).chain((last..=char::MAX).nth(1)));
     let contains = |class: &Ranges, letter: char| {
-        class.get(class.partition_point(|(_, last)| *last < letter)).is_some_and(|(first, _)| *first <= letter)
+        class
+            .get(class.partition_point(|(_, last)| *last < letter))
+            .is_some_and(|(first, _)| *first <= letter)
     };
     let mut seen = HashSet::new();
-    let is_first = |letter: &char| seen.insert(classes.iter().map(|class| contains(class, *letter)).collect::<Vec<_>>());
+    let is_first =
+        |letter: &char| seen.insert(classes.iter().map(|class| contains(class, *letter)).collect::<Vec<_>>());
     readable.chain(edges).chain(['\0']).filter(is_first).collect()
 }

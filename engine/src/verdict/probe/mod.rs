@@ -69,7 +69,8 @@ impl Node<'_> {
     fn keeps_its_conditions(&self) -> bool {
         let (old, new) = (self.old, self.new);
         self.outer.is_empty()
-            && (&old.all_of, &old.any_of, &old.one_of, &old.not) == (&new.all_of, &new.any_of, &new.one_of, &new.not)
+            && (&old.all_of, &old.any_of, &old.one_of, &old.not)
+                == (&new.all_of, &new.any_of, &new.one_of, &new.not)
             && new.rules.iter().all(|rule| old.rules.contains(rule) || !rule.runs_on_create())
     }
 }
@@ -100,12 +101,19 @@ impl Explorer {
         let node = Node { old, new, outer, interest: &interest };
         if old.is_implied() && (new.is_implied() || new.kind.is_some()) && !interest.reaches_inside() {
             // Anything can stand here, so a value of each type settles it.
-            sieve.offer_all([json!("example"), json!(true), json!({"key": "value"}), json!([{"key": "value"}])]);
+            sieve.offer_all([
+                json!("example"),
+                json!(true),
+                json!({"key": "value"}),
+                json!([{"key": "value"}]),
+            ]);
             if interest.is_empty() {
                 return sieve.finish();
             }
         }
-        sieve.offer_all(node.schemas().flat_map(|schema| schema.allowed.iter().filter(|it| !it.is_null()).cloned()));
+        sieve.offer_all(
+            node.schemas().flat_map(|schema| schema.allowed.iter().filter(|it| !it.is_null()).cloned()),
+        );
         let is_listed = !old.allowed.is_empty() && !matches!(old.kind, Some(Type::Number) | None);
         for example in [json!(""), json!(0), json!(true), json!({}), json!([])] {
             let admits = |schema: &Schema| schema.kind.is_none_or(|kind| kind.admits(&example));
@@ -122,7 +130,8 @@ impl Explorer {
                 Value::Object(_) => self.objects(&node, &mut sieve),
                 _ => self.arrays(&node, &mut sieve),
             }
-            let lists_wholes = |schema: &Schema| schema.allowed.iter().any(|it| it.is_object() || it.is_array());
+            let lists_wholes =
+                |schema: &Schema| schema.allowed.iter().any(|it| it.is_object() || it.is_array());
             if (example.is_object() || example.is_array()) && old != new && node.schemas().any(lists_wholes) {
                 self.gap("an enum lists whole objects or arrays");
             }

@@ -38,7 +38,8 @@ impl Explorer {
         let parts = self.parts(node);
         let is_settled = node.keeps_its_conditions() && !parts.tied_field_changed && parts.counts.is_empty();
         let mut bases = Vec::new();
-        let mut combinations = Combinations::new(parts.tied.iter().map(|choice| choice.values.len()).collect());
+        let mut combinations =
+            Combinations::new(parts.tied.iter().map(|choice| choice.values.len()).collect());
         for tried in 0.. {
             let Some(picks) = combinations.next() else { break };
             if tried > 0 && (tried == MAX_COMBINATIONS || !self.spend()) {
@@ -57,7 +58,9 @@ impl Explorer {
             }
         }
         for (index, base) in bases.iter().enumerate() {
-            for (choice, value) in parts.loose.iter().flat_map(|it| it.values.iter().map(move |value| (it, value))) {
+            for (choice, value) in
+                parts.loose.iter().flat_map(|it| it.values.iter().map(move |value| (it, value)))
+            {
                 if index > 0 && !self.spend() {
                     return self.gap("too many fields depend on each other");
                 }
@@ -72,13 +75,18 @@ impl Explorer {
         let Node { old, new, interest, .. } = *node;
         let mut parts = Parts { counts: self.field_counts(node), ..Parts::default() };
         let mut names: BTreeSet<_> = interest.fields.keys().collect();
-        names.extend([old, new].into_iter().flat_map(|schema| schema.properties.keys().chain(&schema.required)));
+        names.extend(
+            [old, new].into_iter().flat_map(|schema| schema.properties.keys().chain(&schema.required)),
+        );
         let mut unnamed = (1..).map(|number| format!("key{number}")).filter(|key| !names.contains(key));
-        let unnamed_count = if old.additional == Additional::Forbidden { 0 } else { 1 + usize::from(interest.variety > 0) };
+        let unnamed_count =
+            if old.additional == Additional::Forbidden { 0 } else { 1 + usize::from(interest.variety > 0) };
         let others: Vec<_> = unnamed.by_ref().take(unnamed_count).collect();
 
         let mut still_to_vary = if node.outer.variety > 0 { 2 } else { 0 };
-        for (name, is_named) in names.iter().map(|name| (*name, true)).chain(others.iter().map(|name| (name, false))) {
+        for (name, is_named) in
+            names.iter().map(|name| (*name, true)).chain(others.iter().map(|name| (name, false)))
+        {
             let Some(was) = old.field(name) else { continue };
             let is = new.field(name);
             let child = if is_named { Child::Field(name) } else { Child::Value };
@@ -130,13 +138,19 @@ impl Explorer {
 
     /// Defaults add to what is sent, so the counts just below each bound matter too.
     fn field_counts(&mut self, node: &Node<'_>) -> BTreeSet<usize> {
-        let defaults = |schema: &Schema| schema.properties.values().filter(|field| field.default.is_some()).count();
+        let defaults =
+            |schema: &Schema| schema.properties.values().filter(|field| field.default.is_some()).count();
         let defaults = defaults(node.old).max(defaults(node.new));
         let mut edges: Vec<_> = node.schemas().flat_map(|schema| schema.property_count.edges()).collect();
-        if defaults == 0 && node.old.property_count == node.new.property_count && node.interest.tests.is_empty() {
+        if defaults == 0
+            && node.old.property_count == node.new.property_count
+            && node.interest.tests.is_empty()
+        {
             edges.retain(|edge| *edge == node.old.property_count.min);
         }
-        edges.retain(|edge| node.old.property_count.max.is_none_or(|max| *edge <= max.saturating_add(defaults)));
+        edges.retain(|edge| {
+            node.old.property_count.max.is_none_or(|max| *edge <= max.saturating_add(defaults))
+        });
         if edges.iter().any(|edge| *edge > MAX_FIELDS) && node.old.other_fields().is_some() {
             self.gap("its bound on fields is too large to reach");
         }
@@ -195,7 +209,8 @@ impl Iterator for Combinations {
 
     fn next(&mut self) -> Option<Vec<usize>> {
         let (picks, from) = self.queue.pop_front()?;
-        let deviations = (from..self.sizes.len()).flat_map(|at| (1..self.sizes[at]).map(move |pick| (at, pick)));
+        let deviations =
+            (from..self.sizes.len()).flat_map(|at| (1..self.sizes[at]).map(move |pick| (at, pick)));
         for (at, pick) in deviations.take((MAX_COMBINATIONS + 1).saturating_sub(self.queue.len())) {
             let mut next = picks.clone();
             next[at] = pick;

@@ -77,7 +77,8 @@ impl<'a> Sieve<'a> {
                 class.shown.insert(harm, valid);
             }
         }
-        is_new |= valid && class.kept.len() < self.outer.variety && class.kept.insert(before.object.to_string());
+        is_new |=
+            valid && class.kept.len() < self.outer.variety && class.kept.insert(before.object.to_string());
         if is_new {
             self.probes.push(Probe { value: sent, valid, harms: harm_count });
         }

@@ -17,10 +17,17 @@ impl Explorer {
         let mut lengths = Vec::new();
         for schema in node.schemas() {
             let format = schema.format.as_deref().and_then(Format::named);
-            let entries: Vec<_> = schema.allowed.iter().filter_map(Value::as_str).map(|it| Pattern::literal("", it, "")).collect();
+            let entries: Vec<_> = schema
+                .allowed
+                .iter()
+                .filter_map(Value::as_str)
+                .map(|it| Pattern::literal("", it, ""))
+                .collect();
             let entries: Vec<_> = entries.iter().map(Pattern::source).collect();
             let listed = (!entries.is_empty()).then(|| Pattern::new(&format!("^(?:{})$", entries.join("|"))));
-            for pattern in schema.pattern.iter().chain(format.into_iter().flat_map(Format::patterns)).chain(&listed) {
+            for pattern in
+                schema.pattern.iter().chain(format.into_iter().flat_map(Format::patterns)).chain(&listed)
+            {
                 if !patterns.contains(pattern) {
                     patterns.push(pattern.clone());
                 }
@@ -35,7 +42,8 @@ impl Explorer {
         sieve.offer_all(found.strings.into_iter().map(Value::from));
 
         let variety = node.interest.variety;
-        let seeds: Vec<_> = sieve.values().filter_map(Value::as_str).take(variety.min(8)).map(str::to_owned).collect();
+        let seeds: Vec<_> =
+            sieve.values().filter_map(Value::as_str).take(variety.min(8)).map(str::to_owned).collect();
         for seed in seeds {
             sieve.offer_all(neighbours(&seed, variety).map(Value::from));
         }
@@ -48,7 +56,8 @@ fn neighbours(seed: &str, wanted: usize) -> impl Iterator<Item = String> {
         LETTERS.chars().map(move |new| format!("{}{new}{}", &seed[..index], &seed[index + old.len_utf8()..]))
     });
     let extended = (0..wanted).flat_map(move |number| {
-        let lettered: String = number.to_string().bytes().map(|digit| char::from(digit - b'0' + b'a')).collect();
+        let lettered: String =
+            number.to_string().bytes().map(|digit| char::from(digit - b'0' + b'a')).collect();
         [format!("{seed}{number}"), format!("{seed}{lettered}")]
     });
     ["a", "", "Z", "a b"].map(str::to_owned).into_iter().chain(extended).chain(replaced)

@@ -1,0 +1,76 @@
+//! Keeps an object's `managedFields` true through a conversion. Left alone, an entry that names a removed version
+//! breaks server-side apply, and one that names an old path loses its owner.
+
+use serde_json::{Map, Value, json};
+
+use super::Converter;
+use super::step::{Action, fork, take};
+use crate::manifest::{Object, set};
+use crate::selector::{Segment, Selector};
+
+/// Calls `action` on each set of fields at `segments`.
+fn visit(segments: &[Segment], fields: &mut Value, action: &mut dyn FnMut(&mut Value)) {
+    let Some((segment, rest)) = segments.split_first() else { return action(fields) };
+    for (key, below) in fields.as_object_mut().into_iter().flatten() {
+        let leads_there = match segment {
+            Segment::Field(name) => key.strip_prefix("f:") == Some(name),
+            Segment::Values => key.starts_with("f:"),
+            Segment::Items => key.starts_with("k:"),
+        };
+        if leads_there {
+            visit(rest, below, action);
+        }
+    }
+}
+
+fn rewrite(action: &Action<'_>, fields: &mut Value) {
+    let mut replace =
+        |path: &Selector, with: Value| visit(&path.0, fields, &mut |owned| *owned = with.clone());
+    match action {
+        Action::Stringify(path)
+        | Action::Unwrap(path, _)
+        | Action::Flatten(path)
+        | Action::Wrap(path, None) => replace(path, json!({})),
+        Action::Wrap(path, Some(field)) => replace(path, json!({format!("f:{field}"): {}})),
+        Action::Remove(path) => {
+            if let Some((Segment::Field(name), parents)) = path.0.split_last() {
+                visit(parents, fields, &mut |parent| {
+                    drop(parent.as_object_mut().map(|it| it.remove(&format!("f:{name}"))))
+                });
+            }
+        }
+        Action::Move(from, to) => {
+            let Some((shared, from, to)) = fork(from, to) else { return };
+            let [from, to] =
+                [from, to].map(|names| names.iter().map(|name| format!("f:{name}")).collect::<Vec<_>>());
+            let [from, to] = [&from, &to].map(|keys| keys.iter().map(String::as_str).collect::<Vec<_>>());
+            visit(shared, fields, &mut |parent| {
+                take(parent, &from).into_iter().for_each(|owned| set(parent, &to, owned))
+            });
+        }
+        _ => {}
+    }
+}
+
+impl Converter<'_> {
+    /// Moves each manager's fields to where they are in the converted `object`, and to its version.
+    pub fn convert_managers(&self, object: &mut Value) {
+        let api_version = object["apiVersion"].clone();
+        let Some(Value::Array(entries)) = object.pointer_mut("/metadata/managedFields") else { return };
+        let mut merged: Vec<Value> = Vec::new();
+        for mut entry in std::mem::take(entries).into_iter().filter(Value::is_object) {
+            self.actions().for_each(|action| rewrite(&action, &mut entry["fieldsV1"]));
+            entry["apiVersion"] = api_version.clone();
+            // One manager may have written at several versions.
+            let is_same = |other: &&mut Value| {
+                ["manager", "operation", "subresource"].iter().all(|key| other[key] == entry[key])
+            };
+            match merged.iter_mut().find(is_same) {
+                Some(other) => json_patch::merge(&mut other["fieldsV1"], &entry["fieldsV1"]),
+                None => merged.push(entry),
+            }
+        }
+        merged.retain(|entry| !entry.at(&["fieldsV1"]).as_object().is_none_or(Map::is_empty));
+        *entries = merged;
+    }
+}

@@ -1,0 +1,258 @@
+//! Converts objects between the shapes that a CRD has had, without loss in either direction.
+//!
+//! A CRD's conversions form a chain, oldest shape first. A link may lead to another version or stay within one.
+
+mod builtin;
+pub mod crds;
+mod link;
+mod managed;
+pub mod manifests;
+pub mod review;
+mod shape;
+pub mod stash;
+mod step;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::link::Hop;
+pub(crate) use self::link::Link;
+use self::stash::{ANNOTATION_BYTES, Stash};
+use self::step::Action;
+use crate::crd::{Crd, Version};
+use crate::manifest::{Object, set};
+use crate::rules::Rules;
+use crate::schema::Schema;
+
+pub(crate) const BUILTIN: &str = include_str!("builtin.yaml");
+/// The name of the shape before a chain's first link.
+const FIRST: &str = "first";
+
+/// Why an object can't be converted.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// No rules lead there.
+    #[error("no conversion rules lead from {0} to {1}")]
+    NoRoute(String, String),
+    /// Converting would lose something.
+    #[error(
+        "what the other version can't hold does not fit into the 256 KiB of annotations; make {0} smaller"
+    )]
+    StashTooLarge(String),
+}
+
+/// Which conversion takes a CRD's objects to where another CRD wants them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Route {
+    /// The CRD's name.
+    pub crd: String,
+    /// The version at which objects are read.
+    pub from_version: String,
+    /// The version at which they are stored afterwards.
+    pub to_version: String,
+    /// The shape that they have.
+    pub from_shape: String,
+    /// The shape that they get.
+    pub to_shape: String,
+    /// Whether the operator changes too, so that what only it reads is converted as well.
+    pub with_operator: bool,
+}
+
+/// The links of one CRD.
+pub struct Chain<'a>(Vec<&'a Link>);
+
+/// A way through a chain, ready to run.
+pub struct Converter<'a> {
+    hops: Vec<Hop<'a>>,
+    to_version: String,
+}
+
+impl Rules {
+    /// The conversions of the CRD with this name.
+    pub fn chain(&self, crd: &str) -> Chain<'_> {
+        Chain(self.conversions.iter().filter(|link| link.crd == crd).collect())
+    }
+
+    /// The conversions of `object`'s CRD. Reviews name only its kind, which plurals begin with but for a final `y`.
+    pub fn chain_of(&self, object: &Value) -> Chain<'_> {
+        let kind = object.kind().to_lowercase();
+        let fits = |link: &&Link| match (&link.kind, link.crd.split_once('.')) {
+            (_, Some((_, group))) if group != object.group() => false,
+            (Some(stated), _) => stated == object.kind(),
+            (None, name) => name
+                .and_then(|(plural, _)| plural.strip_prefix(kind.trim_end_matches('y')))
+                .is_some_and(|end| ["", "s", "es", "ys", "ies"].contains(&end)),
+        };
+        self.chain(self.conversions.iter().find(fits).map_or("", |link| &link.crd))
+    }
+
+    /// The route from `old` to `new`, if rules know one. With `relabels`, a change of version that no rule
+    /// covers is a route too, on which only `apiVersion` changes.
+    pub fn route(&self, old: &Crd, new: &Crd, with_operator: bool, relabels: bool) -> Option<Route> {
+        let (from, to) = (old.version(old.version_to_read()?)?, new.storage()?);
+        let chain = self.chain(&old.name);
+        let drops_stored = old.stored_versions.iter().any(|name| new.version(name).is_none());
+        let route = |from_version: &str, from_shape: &str, to_shape: &str| Route {
+            crd: old.name.clone(),
+            from_version: from_version.to_owned(),
+            to_version: to.name.clone(),
+            from_shape: from_shape.to_owned(),
+            to_shape: to_shape.to_owned(),
+            with_operator,
+        };
+        // A CRD that brings its own conversion webhook needs none of ours.
+        let is_theirs = from.name != to.name && new.converts_by_webhook && new.version(&from.name).is_some();
+        if let (Some(start), Some(end), false) = (chain.position(from), chain.position(to), is_theirs) {
+            let route = route(&from.name, chain.shape(start), chain.shape(end));
+            if chain.along(&route).is_some_and(|converter| !converter.hops.is_empty()) {
+                return Some(route);
+            }
+        }
+        let from = if old.served(&to.name).is_some() { to } else { from };
+        (relabels && drops_stored).then(|| route(&from.name, FIRST, FIRST))
+    }
+}
+
+impl<'a> Chain<'a> {
+    fn version(&self, position: usize) -> Option<&str> {
+        position
+            .checked_sub(1)
+            .map_or(self.0.first().map(|link| &*link.from), |link| self.0.get(link).map(|link| &*link.to))
+    }
+
+    fn shape(&self, position: usize) -> &str {
+        position.checked_sub(1).map_or(FIRST, |link| &self.0[link].name)
+    }
+
+    fn positions(&self, version: &str) -> impl DoubleEndedIterator<Item = usize> {
+        (0..=self.0.len()).filter(move |position| self.version(*position) == Some(version))
+    }
+
+    fn named(&self, shape: &str) -> Option<usize> {
+        (0..=self.0.len()).find(|position| self.shape(*position) == shape)
+    }
+
+    /// The newest shape of which the version's schema shows a trait.
+    fn position(&self, version: &Version) -> Option<usize> {
+        let mut positions = self.positions(&version.name);
+        let first = positions.next()?;
+        positions.rfind(|position| self.0[position - 1].shows_in(&version.schema)).or(Some(first))
+    }
+
+    fn converter(&self, start: usize, end: usize, to_version: &str) -> Converter<'a> {
+        let forward = (start..end).map(|link| Hop { link: self.0[link], forward: true });
+        let backward = (end..start).rev().map(|link| Hop { link: self.0[link], forward: false });
+        Converter { hops: forward.chain(backward).collect(), to_version: to_version.to_owned() }
+    }
+
+    /// The converter of `route`, if this chain has its shapes.
+    pub fn along(&self, route: &Route) -> Option<Converter<'a>> {
+        let (start, end) = (self.named(&route.from_shape)?, self.named(&route.to_shape)?);
+        let mut converter = self.converter(start, end, &route.to_version);
+        if !route.with_operator && route.from_version == route.to_version {
+            converter.hops.retain(|hop| !hop.link.for_operator);
+        } else if start <= end && route.from_shape != FIRST {
+            let overdue = self.0[..start].iter().filter(|link| link.for_operator);
+            converter.hops.splice(0..0, overdue.map(|link| Hop { link, forward: true }));
+        }
+        Some(converter)
+    }
+
+    /// The converter between two versions. A version has the shape among `shapes` that it can have, else its newest.
+    pub fn between(&self, from: &str, to: &str, shapes: &[&str]) -> Result<Converter<'a>, Error> {
+        let position = |version| {
+            self.positions(version)
+                .find(|it| shapes.contains(&self.shape(*it)))
+                .or_else(|| self.positions(version).next_back())
+        };
+        match (position(from), position(to)) {
+            _ if from == to => Ok(self.converter(0, 0, to)),
+            (Some(start), Some(end)) => Ok(self.converter(start, end, to)),
+            _ => Err(Error::NoRoute(from.to_owned(), to.to_owned())),
+        }
+    }
+
+    /// The converter between two shapes, if both are of this version.
+    pub fn within(&self, version: &str, from: &str, to: &str) -> Option<Converter<'a>> {
+        let (start, end) = (self.named(from)?, self.named(to)?);
+        (self.version(start) == Some(version) && self.version(end) == Some(version))
+            .then(|| self.converter(start, end, version))
+    }
+
+    /// The versions that it knows.
+    pub fn versions(&self) -> Vec<&str> {
+        let mut versions: Vec<_> = (0..=self.0.len()).filter_map(|position| self.version(position)).collect();
+        versions.dedup();
+        versions
+    }
+}
+
+impl Converter<'_> {
+    fn with_stash(
+        &self,
+        object: &mut Value,
+        mut run: impl FnMut(Hop<'_>, &mut Value, &mut Stash),
+    ) -> Result<(), Error> {
+        let mut stash = Stash::take_from(object);
+        self.hops.iter().for_each(|hop| run(*hop, object, &mut stash));
+        stash.put_on(object);
+        set(object, &["apiVersion"], format!("{}/{}", object.group(), self.to_version));
+        let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
+        if annotations.map(|(key, value)| key.len() + value.text(&[]).len()).sum::<usize>() > ANNOTATION_BYTES
+        {
+            return Err(Error::StashTooLarge(object.title()));
+        }
+        Ok(())
+    }
+
+    /// Converts an object that has the source shape, as the API server asks.
+    pub fn convert(&self, object: &mut Value) -> Result<(), Error> {
+        self.with_stash(object, |hop, object, stash| hop.convert(object, stash, &mut Vec::new()))
+    }
+
+    /// Converts whatever of an object still has an earlier shape, so a second time changes nothing.
+    /// Returns the paths of values that have no counterpart, and are only stashed.
+    pub fn catch_up(&self, object: &mut Value, with_status: bool) -> Result<Vec<String>, Error> {
+        let mut lost = Vec::new();
+        self.with_stash(object, |hop, object, stash| hop.catch_up(object, stash, with_status, &mut lost))?;
+        Ok(lost)
+    }
+
+    /// Whether a step changes this top-level field.
+    fn changes(&self, section: &str) -> bool {
+        self.hops
+            .iter()
+            .flat_map(|hop| &hop.link.steps)
+            .flat_map(step::Step::sections)
+            .any(|it| it == section)
+    }
+
+    /// Whether only `apiVersion` changes, for want of any rules.
+    pub fn is_relabelling(&self) -> bool {
+        self.hops.is_empty()
+    }
+
+    fn actions(&self) -> impl Iterator<Item = Action<'_>> {
+        self.hops.iter().flat_map(|hop| hop.steps().into_iter().map(|step| step.action(hop.forward)))
+    }
+
+    /// Undoes the steps, with no stash: how a made-up object would have looked before.
+    pub(crate) fn unconvert(&self, object: &mut Value) {
+        for (hop, step) in
+            self.hops.iter().rev().flat_map(|hop| hop.steps().into_iter().rev().map(move |step| (hop, step)))
+        {
+            step.action(!hop.forward).apply(object);
+        }
+    }
+
+    /// A schema that takes what any object of `schema` becomes.
+    pub(crate) fn reshape(&self, schema: &Schema, target: &Schema) -> Schema {
+        let mut reshaped = schema.clone();
+        self.actions().for_each(|action| action.reshape(&mut reshaped, target));
+        reshaped
+            .properties
+            .extend(target.properties.get_key_value("apiVersion").map(|(key, it)| (key.clone(), it.clone())));
+        reshaped
+    }
+}

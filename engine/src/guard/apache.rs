@@ -1,0 +1,182 @@
+//! Edits of the Apache operator's kinds.
+
+use serde_json::{Value, json};
+
+use super::catalogue::*;
+use super::state::{self, Storage};
+use super::{Lookup, Request, at, only_warning};
+use crate::address::Address;
+use crate::manifest::Object;
+use crate::names;
+use crate::operators::apache::View;
+use crate::operators::edit::{Class, Edit};
+use crate::operators::{Job, Kind, Role, State};
+use crate::report::Finding;
+
+fn restarts_session_cluster(old: &Value, new: &Value) -> bool {
+    let view = View::new(old);
+    Kind::of(old.group(), old.kind()) == Some(Kind::FlinkDeployment)
+        && view.job().is_null()
+        && Edit::of_apache(&view, &old["spec"], &new["spec"]).restarts()
+}
+
+pub(super) fn lookups(request: &Request) -> Vec<Lookup> {
+    let (old, new) = (&request.old_object, &request.object);
+    let jobs = || {
+        Address::new(old.text(&["apiVersion"]), &Kind::FlinkSessionJob.plural())
+            .within(old.namespace())
+            .into()
+    };
+    Vec::from_iter(restarts_session_cluster(old, new).then(jobs))
+}
+
+pub(super) fn review(old: &Value, new: &Value, facts: &[Value]) -> Vec<Finding> {
+    let (was, is) = (View::new(old), View::new(new));
+    let mut findings = Vec::new();
+    if restarts_session_cluster(old, new) {
+        let is_hit = |job: &Job| {
+            job.role == Role::SessionJob(old.name().to_owned())
+                && job.stateful
+                && !matches!(job.state, State::Stopped | State::New)
+        };
+        let finding = at(
+            &SESSION_RESTARTED,
+            ".spec",
+            "restarts the session cluster with no savepoint of its stateful jobs",
+        );
+        let finding = facts
+            .iter()
+            .filter_map(Job::of)
+            .filter(is_hit)
+            .fold(finding, |finding, job| finding.hitting(&job.id(), None));
+        let recovers = was.has_ha() && is.has_ha() && state::moved_directories(&was, &is).is_empty();
+        findings.extend(
+            (!finding.objects.is_empty()).then(|| if recovers { only_warning(finding) } else { finding }),
+        );
+    }
+    if !old.annotation(names::RETIRED).is_empty()
+        && was.job()["state"] == "suspended"
+        && is.job()["state"] != "suspended"
+    {
+        let consequence =
+            format!("starts a retired colour beside the live one, {}", old.annotation(names::RETIRED));
+        findings.push(at(&COLOUR_RETIRED, ".spec.job.state", consequence));
+    }
+    // A job that was created suspended has a record, but has never run.
+    let has_run = !was.reconciled().is_null()
+        && !(was.record()["resource_metadata"]["firstDeployment"] == true
+            && old.text(&["status", "jobStatus", "jobId"]).is_empty());
+    if was.job().is_object() && has_run {
+        findings.extend(review_job(&was, &is, was.reconciled()));
+    }
+    findings
+}
+
+/// The parent takes a savepoint for every transition, and hands its template to the children.
+pub(super) fn review_blue_green(old: &Value, new: &Value) -> Vec<Finding> {
+    if old.text(&["status", "blueGreenState"]).is_empty()
+        || old["status"]["blueGreenState"] == "INITIALIZING_BLUE"
+    {
+        return Vec::new();
+    }
+    let [old, new] = [old, new].map(|it| json!({"spec": it["spec"]["template"]["spec"], "status": {"jobStatus": it["status"]["jobStatus"]}}));
+    let mut findings = review_job(&View::new(&old), &View::new(&new), &old["spec"]);
+    findings.retain(|finding| {
+        !finding.is(&RESUME_WITHOUT_STATE) || old["spec"]["job"]["upgradeMode"] != "savepoint"
+    });
+    for finding in &mut findings {
+        finding.path = finding.path.take().map(|path| {
+            path.strip_prefix(".spec").map_or(path.clone(), |rest| format!(".spec.template.spec{rest}"))
+        });
+    }
+    findings
+}
+
+/// `acted_on` is the spec that the job really has.
+fn review_job<'a>(was: &View<'a>, is: &View<'a>, acted_on: &Value) -> Vec<Finding> {
+    let edit = Edit::of_apache(was, &was.object["spec"], &is.object["spec"]);
+    let used_mode = acted_on["job"].text(&["upgradeMode"]);
+    let kept_state = matches!(used_mode, "savepoint" | "last-state");
+    let is_suspended = acted_on["job"]["state"] == "suspended" && was.job()["state"] == "suspended";
+    let stays_suspended = is_suspended && is.job()["state"] == "suspended";
+    let redeploys = edit.class() == Some(Class::Redeploy);
+    let has_state = if is_suspended { kept_state } else { kept_state || was.is_stateful() };
+
+    let mut findings = Vec::new();
+    if has_state && !is.is_stateful() && !redeploys {
+        if edit.restarts() && !stays_suspended {
+            findings.push(at(
+                &STATE_DROPPED,
+                ".spec.job.upgradeMode",
+                "is stateless or unset, so this edit throws the job's state away",
+            ));
+        } else if was.is_stateful() {
+            findings.push(at(
+                &STATE_AT_RISK,
+                ".spec.job.upgradeMode",
+                "is stateless or unset, so the next restart throws the job's state away",
+            ));
+        }
+    }
+    let has_recorded_state = used_mode == "last-state" || (kept_state && was.savepoint().is_some());
+    if is_suspended && !stays_suspended && is.is_stateful() && !has_recorded_state && !redeploys {
+        findings.push(at(
+            &RESUME_WITHOUT_STATE,
+            ".spec.job.state",
+            "resumes a job that was suspended with no state recorded, so it starts empty",
+        ));
+    }
+    let path = is.job().text(&["initialSavepointPath"]);
+    match (redeploys, edit.touches(".spec.job.initialSavepointPath")) {
+        (true, false) if has_state && !(is_suspended && was.savepoint() == Some(path)) => {
+            let finding = at(
+                &STALE_REDEPLOY,
+                ".spec.job.savepointRedeployNonce",
+                "rewinds the job to the initialSavepointPath that it had before",
+            );
+            // For a job that has failed, this may be the only way up.
+            findings.push(if is_suspended || was.flink_state() == "RUNNING" {
+                finding
+            } else {
+                only_warning(finding)
+            });
+        }
+        (false, true) if !path.is_empty() => {
+            findings.push(at(
+                &INITIAL_SAVEPOINT_IGNORED,
+                ".spec.job.initialSavepointPath",
+                "counts only on the first deployment",
+            ));
+        }
+        _ => {}
+    }
+    if has_state && is.is_stateful() {
+        findings.extend(
+            state::unrestorable(was, is)
+                .into_iter()
+                .filter(|it| !(redeploys && it.is(&FLINK_VERSION_LOWERED))),
+        );
+        if !redeploys
+            && (if is_suspended { used_mode } else { is.job().text(&["upgradeMode"]) }) == "last-state"
+        {
+            findings.extend(state::moved_directories(was, is));
+        }
+        if !redeploys && edit.restarts() {
+            findings.extend(state::changed_volumes(was, is, storage));
+        }
+    }
+    findings
+}
+
+/// A part's own pod template is merged over the common one.
+fn storage<'a>(spec: &'a Value, part: &str) -> Storage<'a> {
+    let pods = [&spec["podTemplate"]["spec"], &spec[part]["podTemplate"]["spec"]];
+    let containers = pods
+        .into_iter()
+        .flat_map(|pod| pod.list(&["containers"]))
+        .filter(|it| it["name"] == "flink-main-container");
+    Storage {
+        volumes: pods.into_iter().flat_map(|pod| pod.list(&["volumes"])).collect(),
+        mounts: containers.flat_map(|container| container.list(&["volumeMounts"])).collect(),
+    }
+}

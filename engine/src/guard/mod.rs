@@ -1,0 +1,204 @@
+//! Judges one write: old object + new object (+ facts looked up) -> findings. An error denies it.
+//!
+//! What will lose state or leave a job stuck is an error, what only might is a warning, and ordinary work is silent.
+
+mod apache;
+pub mod catalogue;
+pub mod crds;
+mod deletion;
+mod flinkcluster;
+pub mod hooks;
+mod state;
+pub mod templates;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::address::Address;
+use crate::convert;
+use crate::convert::stash::{self, STASH, STATUS_STASH};
+use crate::manifest::Object;
+use crate::names;
+use crate::operators::Kind;
+use crate::report::{Finding, Rule, Severity};
+use crate::rules::Rules;
+
+/// Names the rules that one edit may break: `rule, rule: why`.
+pub const OVERRIDE: &str = "kubectl-flink.dev/override";
+/// `true` on a job that may not be deleted.
+pub const PROTECTED: &str = "kubectl-flink.dev/protected";
+/// `audit` on a Namespace in which denials are only warnings.
+pub const MODE: &str = "kubectl-flink.dev/guard";
+
+/// The parts of an AdmissionReview's request that matter.
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Request {
+    /// Names the review.
+    pub uid: String,
+    /// `CREATE`, `UPDATE` or `DELETE`.
+    pub operation: String,
+    /// The resource's group, version and plural.
+    pub resource: Value,
+    /// Such as `status`.
+    pub sub_resource: Option<String>,
+    /// Null for a delete.
+    pub object: Value,
+    /// Null for a create.
+    pub old_object: Value,
+    /// Who asks.
+    pub user_info: Value,
+    /// Whether nothing will be stored.
+    pub dry_run: Option<bool>,
+    /// Holds the field manager.
+    pub options: Value,
+}
+
+impl Request {
+    /// The object that it is about. A collection delete names it nowhere else.
+    pub fn subject(&self) -> &Value {
+        if self.object.is_null() { &self.old_object } else { &self.object }
+    }
+
+    /// Whether it deletes.
+    pub fn is_delete(&self) -> bool {
+        self.operation == "DELETE"
+    }
+
+    /// The user's name.
+    pub fn user(&self) -> &str {
+        self.user_info.text(&["username"])
+    }
+
+    /// Whether it says that it comes from the plugin. Only a live Lease makes that count.
+    pub fn claims_run(&self) -> bool {
+        self.options["fieldManager"] == names::NAMESPACE
+    }
+
+    /// The rules that it overrides. An annotation that an earlier edit brought overrides nothing in an update.
+    pub fn overrides(&self) -> Vec<&str> {
+        let text = self.subject().annotation(OVERRIDE);
+        let is_fresh = self.is_delete() || text != self.old_object.annotation(OVERRIDE);
+        let names = text.split(':').next().filter(|_| is_fresh).unwrap_or_default();
+        names.split([',', ' ']).filter(|name| !name.is_empty() && !catalogue::FIRM.contains(name)).collect()
+    }
+}
+
+/// Objects that a review needs to see.
+#[derive(Debug)]
+pub struct Lookup {
+    /// One object or a collection.
+    pub address: Address,
+    /// A label selector for a collection.
+    pub labels: &'static str,
+}
+
+impl From<Address> for Lookup {
+    fn from(address: Address) -> Self {
+        Self { address, labels: "" }
+    }
+}
+
+/// What the review of `request` needs to see. Most need nothing.
+pub fn lookups(request: &Request, rules: &Rules) -> Vec<Lookup> {
+    let mut lookups = if request.is_delete() { deletion::lookups(request) } else { apache::lookups(request) };
+    lookups.extend(templates::lookups(request, rules));
+    lookups
+}
+
+/// Everything that is wrong with `request`, given what its [`lookups`] found.
+pub fn review(request: &Request, rules: &Rules, facts: &[Value]) -> Vec<Finding> {
+    let (old, new) = (&request.old_object, &request.object);
+    let mut findings = templates::review(request, rules, facts);
+    if request.is_delete() {
+        findings.extend(deletion::review(old, facts));
+    } else if !old.is_null() && new["metadata"]["deletionTimestamp"].is_null() {
+        match Kind::of(new.group(), new.kind()) {
+            Some(Kind::FlinkCluster) => findings.extend(flinkcluster::review(old, new)),
+            Some(_) => findings.extend(apache::review(old, new, facts)),
+            None if new.kind() == "FlinkBlueGreenDeployment" => {
+                findings.extend(apache::review_blue_green(old, new))
+            }
+            None => {}
+        }
+        for key in [STASH, STATUS_STASH].into_iter().filter(|key| old.annotation(key) != new.annotation(key))
+        {
+            if !new.annotation(key).is_empty() && !stash::is_intact(new.annotation(key)) {
+                findings.push(at(
+                    &catalogue::STASH_EDITED,
+                    &format!(".metadata.annotations[{key:?}]"),
+                    "holds fields of another API version, which an edit loses",
+                ));
+            }
+        }
+    }
+    findings
+}
+
+/// Converts the old field names in `object`, on the way between two shapes. Findings are a warning that it did,
+/// or an error for an object that would lose a value, or fail every list at another version.
+pub fn convert_on_apply(object: &mut Value, rules: &Rules, shapes: [&str; 2]) -> Vec<Finding> {
+    let chain = rules.chain_of(object);
+    let overflow = |error: convert::Error| {
+        vec![at(&catalogue::STASH_OVERFLOW, ".metadata.annotations", format!("are full: {error}"))]
+    };
+    if let Some(converter) = chain.within(object.version(), shapes[0], shapes[1]) {
+        let before = object.clone();
+        return match converter.catch_up(object, false) {
+            Ok(lost) if !lost.is_empty() => lost
+                .iter()
+                .map(|path| at(&catalogue::NOT_CONVERTIBLE, path, "has a value that can't be converted"))
+                .collect(),
+            Ok(_) => Vec::from_iter(
+                (*object != before)
+                    .then(|| Finding::new(&catalogue::OLD_SHAPE, "deprecated fields were converted")),
+            ),
+            Err(error) => overflow(error),
+        };
+    }
+    let convert = |version: &&str| {
+        chain.between(object.version(), version, &shapes).ok()?.convert(&mut object.clone()).err()
+    };
+    chain.versions().iter().find_map(convert).map(overflow).unwrap_or_default()
+}
+
+/// Keeps the stash on an object whose update leaves it out, and the status stash as it was: status is not the
+/// business of those who write the main resource.
+pub fn keep_stash(request: &Request, object: &mut Value) {
+    for key in
+        [STASH, STATUS_STASH].into_iter().filter(|_| request.operation == "UPDATE" && !request.claims_run())
+    {
+        let (was, is) = (request.old_object.annotation(key), object.annotation(key));
+        if was != is && (is.is_empty() || (key == STATUS_STASH && stash::is_intact(is))) {
+            match was {
+                "" => drop(crate::manifest::remove(object, &["metadata", "annotations", key])),
+                _ if stash::is_intact(was) => {
+                    crate::manifest::set(object, &["metadata", "annotations", key], was)
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn at(rule: &Rule, path: &str, consequence: impl Into<String>) -> Finding {
+    Finding::new(rule, consequence).at(None, path)
+}
+
+fn only_warning(finding: Finding) -> Finding {
+    Finding { severity: Severity::Warning, ..finding }
+}
+
+/// A finding as one line of a denial or a warning.
+pub fn line(finding: &Finding) -> String {
+    let objects: Vec<_> = finding.objects.iter().take(5).map(String::as_str).collect();
+    let more = finding.objects.len() - objects.len();
+    let objects = match (objects.join(", "), more) {
+        (none, _) if none.is_empty() => none,
+        (names, 0) => format!(" ({names})"),
+        (names, _) => format!(" ({names} and {more} more)"),
+    };
+    let subject = finding.path.as_ref().map(|path| format!("{path} ")).unwrap_or_default();
+    format!("[{}] {subject}{}{objects}. {}", finding.rule, finding.message, finding.fix)
+        .replace(char::is_control, " ")
+}

@@ -1,0 +1,168 @@
+//! What an operator does about an edit of a job's spec.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::apache::{View, flatten};
+use super::{Release, Span};
+use crate::manifest::Object;
+
+/// What a changed field costs, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Class {
+    /// The job goes on as it is.
+    Patch,
+    /// The job is rescaled in place.
+    Scale,
+    /// The job is stopped and started again.
+    Transition,
+    /// The job is cancelled and started from `initialSavepointPath`.
+    Redeploy,
+}
+
+/// The fields that differ between two specs, each with its class.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Edit(pub Vec<(String, Class)>);
+
+impl Edit {
+    /// The strongest class; `None` if nothing differs.
+    pub fn class(&self) -> Option<Class> {
+        self.0.iter().map(|(_, class)| *class).max()
+    }
+
+    /// Whether the job is stopped for it.
+    pub fn restarts(&self) -> bool {
+        self.class() >= Some(Class::Transition)
+    }
+
+    /// Whether the field at `path`, or any below it, differs.
+    pub fn touches(&self, path: &str) -> bool {
+        self.0.iter().any(|(changed, _)| {
+            changed.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        })
+    }
+
+    /// An edit of an Apache job, as the operator that wrote `live`'s status classes it.
+    pub fn of_apache(live: &View<'_>, old: &Value, new: &Value) -> Self {
+        let since = |minor| live.writer().first >= Release::Numbered(1, minor, 0);
+        let is_standalone = new["mode"] == "standalone";
+        let scales_in_place =
+            live.config(&["jobmanager.scheduler"]).is_some_and(|it| it.eq_ignore_ascii_case("adaptive"))
+                && flink_version(old.text(&["flinkVersion"])) >= Some((1, 18));
+        let class = |path: &str, is: &Value| match (path, path.strip_prefix(".flinkConfiguration.")) {
+            (
+                ".job.upgradeMode"
+                | ".job.initialSavepointPath"
+                | ".job.allowNonRestoredState"
+                | ".job.savepointTriggerNonce",
+                _,
+            )
+            | (".job.checkpointTriggerNonce" | ".job.autoscalerResetNonce", _) => Class::Patch,
+            (".restartNonce" | ".job.savepointRedeployNonce", _) if is.is_null() && since(8) => Class::Patch,
+            (".job.savepointRedeployNonce", _) => Class::Redeploy,
+            (".job.parallelism" | ".taskManager.replicas", _) if is_standalone && since(2) => Class::Scale,
+            (_, Some(key))
+                if since(2)
+                    && ["parallelism.default", "kubernetes.operator", "job.autoscaler"]
+                        .iter()
+                        .any(|it| key.starts_with(it)) =>
+            {
+                Class::Patch
+            }
+            (_, Some("pipeline.jobvertex-parallelism-overrides")) if scales_in_place && !is_standalone => {
+                Class::Scale
+            }
+            _ if since(8)
+                && ["odTemplate.apiVersion", "odTemplate.kind"].iter().any(|it| path.ends_with(it)) =>
+            {
+                Class::Patch
+            }
+            _ => Class::Transition,
+        };
+        Self::between(&comparable(old), &comparable(new), &class)
+    }
+
+    /// An edit of a FlinkCluster.
+    pub fn of_cluster(old: &Value, new: &Value) -> Self {
+        let scales_in_place = old["job"].is_object() && old["taskManager"]["deploymentType"].is_string();
+        Self::between(old, new, &|path, _| match path
+            .strip_prefix(".job.")
+            .map(|it| it.split('.').next().unwrap_or(it))
+        {
+            Some(
+                "cleanupPolicy"
+                | "restartPolicy"
+                | "cancelRequested"
+                | "savepointGeneration"
+                | "savepointFormatType",
+            ) => Class::Patch,
+            _ if path == ".taskManager.replicas" && scales_in_place => Class::Scale,
+            _ => Class::Transition,
+        })
+    }
+
+    fn between(old: &Value, new: &Value, class: &dyn Fn(&str, &Value) -> Class) -> Self {
+        fn walk(old: &Value, new: &Value, path: &str, changed: &mut dyn FnMut(&str, &Value)) {
+            let is_record = |value: &Value| value.is_object() || value.is_null();
+            if old == new || (old.is_number() && old.as_f64() == new.as_f64()) {
+            } else if is_record(old) && is_record(new) {
+                let names: BTreeSet<_> =
+                    [old, new].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).collect();
+                names
+                    .into_iter()
+                    .for_each(|name| walk(&old[name], &new[name], &format!("{path}.{name}"), changed));
+            } else {
+                changed(path, new);
+            }
+        }
+        let mut fields = Vec::new();
+        walk(old, new, "", &mut |path, is| fields.push((format!(".spec{path}"), class(path, is))));
+        Self(fields)
+    }
+}
+
+/// An Apache spec with flat configuration and the defaults that live in the operator.
+fn comparable(spec: &Value) -> Value {
+    let mut spec = spec.clone();
+    let config: Value = flatten(&spec["flinkConfiguration"]).into_iter().collect();
+    crate::manifest::set(&mut spec, &["flinkConfiguration"], config);
+    for (part, key, default) in [
+        ("job", "state", Value::from("running")),
+        ("job", "upgradeMode", "stateless".into()),
+        ("jobManager", "replicas", 1.into()),
+    ] {
+        if spec[part][key] == default {
+            crate::manifest::remove(&mut spec, &[part, key]);
+        }
+    }
+    spec
+}
+
+/// Major and minor of `v1_20` or `1.20.3`.
+pub fn flink_version(text: &str) -> Option<(u32, u32)> {
+    let mut numbers = text.trim_start_matches('v').split(['_', '.']).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+impl View<'_> {
+    /// The releases that write a status like this one.
+    pub fn writer(&self) -> Span {
+        let metadata = &self.record()["resource_metadata"];
+        let between = |first, below| Span {
+            first: Release::Numbered(1, first, 0),
+            below: Release::Numbered(1, below, 0),
+        };
+        match (metadata.get("firstDeployment"), metadata.get("metadata")) {
+            _ if metadata.is_null() && !self.record().is_null() => {
+                Span { first: Release::Numbered(0, 1, 0), ..between(0, 1) }
+            }
+            (None, Some(_)) => between(1, 2),
+            (_, Some(_)) if self.object["status"]["observedGeneration"].is_null() => between(2, 8),
+            (_, Some(_)) => between(8, 10),
+            (_, None) => Span::since(Release::Numbered(1, 10, 0)),
+        }
+    }
+}

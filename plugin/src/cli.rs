@@ -1,0 +1,151 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use flink_engine::operators::Release;
+
+use crate::commands::{
+    check, convert, history, install, jobs, retire, rollback, rollout, status, uninstall, upgrade,
+};
+use crate::connection::Connection;
+
+/// Upgrade Flink's Kubernetes operators without losing a job or its state
+#[derive(Parser)]
+#[command(name = "kubectl-flink", bin_name = "kubectl flink", version, max_term_width = 100)]
+#[command(after_help = "Example:\n  kubectl flink upgrade -f crds.yaml -f operator.yaml --dry-run\n\n\
+    Exit status: 0 safe or done; 1 unsafe, blocked or failed; 2 could not run.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Judge a change of CRDs, between two files or against the cluster
+    #[command(
+        after_help = "Examples:\n  kubectl flink check old/ new/ --objects jobs/\n  kubectl flink check -f new/"
+    )]
+    Check(check::Args),
+    /// Move an operator and its CRDs to another release
+    #[command(after_help = "Examples:\n  kubectl flink upgrade -f crds.yaml -f operator.yaml --dry-run\n  \
+        kubectl flink upgrade --chart flink/flink-kubernetes-operator -- --version 1.15.0")]
+    Upgrade(Box<upgrade::Args>),
+    /// Go back to what the last upgrade found
+    #[command(after_help = "Example:\n  kubectl flink rollback --dry-run")]
+    Rollback(rollback::Args),
+    /// Stop converting old manifests, and leave the CRDs as they ship
+    #[command(after_help = "Example:\n  kubectl flink retire --yes")]
+    Retire(retire::Args),
+    /// Show operators, CRDs, the webhook, any unfinished run, and jobs
+    #[command(after_help = "Example:\n  kubectl flink status -A -w")]
+    Status(status::Args),
+    /// List runs with their savepoints
+    #[command(
+        after_help = "Examples:\n  kubectl flink history\n  kubectl flink history 3 --backup > objects.yaml"
+    )]
+    History(history::Args),
+    /// Print manifests as another release's CRDs want them
+    #[command(after_help = "Example:\n  kubectl flink convert -f job.yaml --to crds.yaml")]
+    Convert(convert::Args),
+    /// Take a proved savepoint that no operator disposes of
+    #[command(
+        after_help = "Examples:\n  kubectl flink savepoint orders\n  kubectl flink savepoint -A -l team=ads"
+    )]
+    Savepoint(jobs::SavepointArgs),
+    /// Stop jobs with a proved savepoint
+    #[command(after_help = "Example:\n  kubectl flink suspend orders")]
+    Suspend(jobs::Args),
+    /// Start stopped jobs from their savepoints, and prove it
+    #[command(after_help = "Example:\n  kubectl flink resume orders")]
+    Resume(jobs::Args),
+    /// Change a running job, by savepoint or blue/green
+    #[command(
+        after_help = "Examples:\n  kubectl flink rollout -f orders.yaml --strategy blue-green --pause\n  kubectl flink rollout promote orders"
+    )]
+    Rollout(rollout::Args),
+    /// Install the webhook, or register one that runs elsewhere
+    #[command(
+        after_help = "Examples:\n  kubectl flink install --image registry.example/kubectl-flink:0.1.0\n  \
+        kubectl flink install --url https://hook.example:8443 --ca-file ca.crt"
+    )]
+    Install(install::Args),
+    /// Remove the webhook; journals stay
+    #[command(after_help = "Example:\n  kubectl flink uninstall --yes")]
+    Uninstall(uninstall::Args),
+    /// Print the script through which kubectl completes this plugin
+    #[command(
+        after_help = "Example:\n  kubectl flink completion > ~/bin/kubectl_complete-flink && chmod +x ~/bin/kubectl_complete-flink"
+    )]
+    Completion,
+    /// Print the version
+    #[command(after_help = "Example:\n  kubectl flink version")]
+    Version,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Wide,
+    Json,
+    Yaml,
+    Markdown,
+}
+
+#[derive(Clone, Default, clap::Args)]
+pub struct Output {
+    /// How to print the result; wide leaves nothing out
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
+    pub format: Format,
+}
+
+/// What it takes to judge a change.
+#[derive(Clone, Default, clap::Args)]
+pub struct Judging {
+    /// Conversion rules beyond the built-in ones
+    #[arg(long, value_name = "FILE")]
+    pub rules: Option<PathBuf>,
+    /// Findings to accept, each with a reason
+    #[arg(long, value_name = "FILE")]
+    pub waivers: Option<PathBuf>,
+    /// The installed release, where no label or tag says it
+    #[arg(long, value_name = "RELEASE")]
+    pub from_release: Option<Release>,
+    /// The target's release, where no label or tag says it
+    #[arg(long, value_name = "RELEASE")]
+    pub to_release: Option<Release>,
+    /// The Flink version of FlinkClusters that lack one and can't be asked
+    #[arg(long, value_name = "VERSION")]
+    pub flink_version: Option<String>,
+    /// Read folders with their subfolders
+    #[arg(short = 'R', long)]
+    pub recursive: bool,
+}
+
+/// Whether a plan may run.
+#[derive(Clone, Default, clap::Args)]
+pub struct Approval {
+    /// Print the plan, and write nothing
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "server", value_parser = ["server", "client"], value_name = "server", hide_possible_values = true)]
+    pub dry_run: Option<String>,
+    /// Don't ask
+    #[arg(short, long, conflicts_with = "approve")]
+    pub yes: bool,
+    /// Run the plan only if it still has this digest
+    #[arg(long, value_name = "DIGEST")]
+    pub approve: Option<String>,
+}
+
+/// Reads `90`, `90s`, `10m` or `1h30m`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let text = if text.bytes().all(|it| it.is_ascii_digit()) { format!("{text}s") } else { text.to_owned() };
+    let parsed =
+        text.parse::<k8s_openapi::jiff::SignedDuration>().ok().and_then(|it| Duration::try_from(it).ok());
+    parsed
+        .filter(|it| it.as_secs() < 1 << 24)
+        .ok_or_else(|| "a duration reads like 90s, 10m or 1h30m".to_owned())
+}

@@ -1,0 +1,86 @@
+//! `kubectl flink convert`.
+
+use std::path::PathBuf;
+
+use flink_engine::convert::manifests::convert;
+use flink_engine::manifest::{Object, set};
+use flink_engine::operators::flinkcluster;
+use flink_engine::report::Severity;
+use serde_json::json;
+
+use crate::cli::{Format, Output};
+use crate::failure::{Exit, Failure, Result};
+use crate::{input, render, ui};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The manifests: a file, a folder or -
+    #[arg(short, long, value_name = "PATH", required = true)]
+    filename: Vec<PathBuf>,
+    /// The CRDs that they are to fit
+    #[arg(long, value_name = "CRDS")]
+    to: PathBuf,
+    /// Conversion rules beyond the built-in ones
+    #[arg(long, value_name = "FILE")]
+    rules: Option<PathBuf>,
+    /// The Flink version of FlinkClusters that lack one
+    #[arg(long, value_name = "VERSION")]
+    flink_version: Option<String>,
+    /// Read folders with their subfolders
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<Exit> {
+    let crds = input::crds(&input::release(std::slice::from_ref(&args.to), args.recursive)?)?;
+    if crds.is_empty() {
+        return Err(Failure::cannot(
+            format!("{} holds no CRD", args.to.display()),
+            "Give the new release's CRDs to --to.",
+        ));
+    }
+    let rules = input::rules(args.rules.as_deref())?;
+    let (mut objects, mut findings) = (Vec::new(), Vec::new());
+    for manifest in input::objects(&args.filename, args.recursive)? {
+        let mut object = manifest.object;
+        if let Some(crd) = crds.iter().find(|crd| crd.describes(&object)) {
+            if flinkcluster::lacks_flink_version(&object, crd) {
+                let lacking = || {
+                    Failure::cannot(
+                        format!(
+                            "{}: {} has no flinkVersion, which the new CRD demands",
+                            manifest.origin,
+                            object.title()
+                        ),
+                        "Pass --flink-version.",
+                    )
+                };
+                let version = args.flink_version.as_deref().ok_or_else(lacking)?;
+                set(&mut object, &["spec", "flinkVersion"], version);
+            }
+            findings.extend(
+                convert(&mut object, crd, &rules)
+                    .map_err(|error| Failure::from(error).about(&manifest.origin))?,
+            );
+        }
+        objects.push(object);
+    }
+    findings.retain(|finding| finding.severity == Severity::Error);
+    if !findings.is_empty() {
+        let text = render::findings::render(&findings, Format::Wide);
+        return Err(Failure::failed(format!(
+            "the converted manifests don't fit the new CRDs\n{}",
+            anstream::adapter::strip_str(text.trim_end())
+        )));
+    }
+    match (args.output.format, &objects[..]) {
+        (Format::Json, [only]) => ui::print_data(&ui::json(only)),
+        (Format::Json, _) => {
+            ui::print_data(&ui::json(&json!({"apiVersion": "v1", "kind": "List", "items": objects})))
+        }
+        _ => ui::print_data(&ui::manifests(&objects)),
+    };
+    Ok(Exit::Done)
+}

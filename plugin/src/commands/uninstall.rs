@@ -1,0 +1,48 @@
+//! `kubectl flink uninstall`.
+
+use flink_engine::manifest::Object;
+use flink_engine::names;
+use flink_engine::rules::Rules;
+
+use super::install::{SERVER, SHARED, embedded};
+use super::retire::converted_crds;
+use crate::connection::Connection;
+use crate::failure::{Exit, Failure, Result};
+use crate::planner::discovery::Discovery;
+use crate::ui;
+use crate::webhook::rules_objects;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Changes nothing: uninstalling asks no question
+    #[arg(short, long, hide = true)]
+    yes: bool,
+}
+
+pub async fn run(_: &Args, connection: &Connection) -> Result<Exit> {
+    let api = connection.connect().await?;
+    let dependent = converted_crds(&api).await?;
+    if !dependent.is_empty() {
+        let failure = Failure::failed(format!(
+            "{} still depends on the webhook; nothing was removed",
+            dependent.join(", ")
+        ));
+        return Err(failure.next("End that first: kubectl flink retire"));
+    }
+    // The configurations go first, so that no write ever waits for a server that is gone.
+    let own = rules_objects(&Rules::builtin()).map(|(_, object)| object);
+    let objects = embedded(SHARED)?.into_iter().chain(embedded(SERVER)?.into_iter().rev()).chain(own);
+    let (mut discovery, mut removed) = (Discovery::new(&api), 0);
+    for mut object in objects.filter(|object| object.kind() != "Namespace") {
+        if let Some(address) = discovery.place(&mut object, &[]).await? {
+            removed += usize::from(api.delete(&address).await?);
+        }
+    }
+    ui::print(&match removed {
+        0 => "The webhook is not installed.\n".to_owned(),
+        _ => {
+            format!("The webhook is removed. The namespace {} stays, with any journals.\n", names::NAMESPACE)
+        }
+    });
+    Ok(Exit::Done)
+}

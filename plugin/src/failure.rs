@@ -1,0 +1,133 @@
+//! How a command ends.
+
+use std::process::ExitCode;
+
+use flink_api::Cause;
+
+use crate::ui;
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    /// Safe, or done.
+    Done = 0,
+    /// Unsafe, blocked, or failed.
+    Refused = 1,
+    /// Could not run: usage, input or connection.
+    CouldNotRun = 2,
+}
+
+impl Exit {
+    pub fn done_if(is_fine: bool) -> Self {
+        if is_fine { Self::Done } else { Self::Refused }
+    }
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+/// What went wrong, and what to do next.
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    pub message: String,
+    pub next: String,
+    /// Trying again soon may well work.
+    pub is_transient: bool,
+    /// A run that meets it stays as it is, to be resumed.
+    pub holds_run: bool,
+}
+
+impl Failure {
+    /// The command could not run.
+    pub fn cannot(message: impl Into<String>, next: impl Into<String>) -> Self {
+        Self {
+            exit: Exit::CouldNotRun,
+            message: message.into(),
+            next: next.into(),
+            is_transient: false,
+            holds_run: false,
+        }
+    }
+
+    /// The command ran, and what it tried or checked failed.
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self { exit: Exit::Refused, ..Self::cannot(message, "") }
+    }
+
+    pub fn next(self, next: impl Into<String>) -> Self {
+        Self { next: next.into(), ..self }
+    }
+
+    pub fn about(self, subject: &str) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    pub fn resumable(self) -> Self {
+        Self { holds_run: true, ..self }
+    }
+
+    /// Whether it says nothing against the plan, only that the run can't go on right now.
+    pub fn is_resumable(&self) -> bool {
+        self.holds_run || self.is_transient || self.exit == Exit::CouldNotRun
+    }
+
+    /// One failure that tells of all, if there are any. It is final if any of them is.
+    pub fn of_all(mut failures: Vec<Self>) -> Result<()> {
+        failures.sort_by_key(Self::is_resumable);
+        let mut messages: Vec<_> = failures.iter().take(10).map(|failure| failure.message.clone()).collect();
+        messages.extend((failures.len() > 10).then(|| format!("and {} more", failures.len() - 10)));
+        failures
+            .into_iter()
+            .next()
+            .map_or(Ok(()), |first| Err(Self { message: messages.join("\n"), ..first }))
+    }
+
+    pub fn report(self) -> Exit {
+        ui::error(&self.message, &self.next);
+        self.exit
+    }
+}
+
+impl From<flink_api::Error> for Failure {
+    fn from(error: flink_api::Error) -> Self {
+        let (exit, next) = match &error.cause {
+            Cause::Unreachable(_) => {
+                (Exit::CouldNotRun, "Check that the cluster is up, and that this is the right --context.")
+            }
+            Cause::Fenced => (Exit::CouldNotRun, "See whether another run took over: kubectl flink status"),
+            Cause::Refused(401, _) => (Exit::CouldNotRun, "Log in to the cluster again."),
+            _ if error.is_forbidden() => (
+                Exit::CouldNotRun,
+                "Ask for this right. manifests/roles has the roles that this plugin needs.",
+            ),
+            _ if error.is_transient() => {
+                (Exit::CouldNotRun, "Try again; if it stays, look at the API server and its webhooks.")
+            }
+            Cause::Refused(..) => (Exit::Refused, ""),
+        };
+        Self {
+            exit,
+            message: error.to_string(),
+            next: next.to_owned(),
+            is_transient: error.is_transient(),
+            holds_run: false,
+        }
+    }
+}
+
+impl From<flink_engine::convert::Error> for Failure {
+    fn from(error: flink_engine::convert::Error) -> Self {
+        Self::failed(error.to_string())
+    }
+}
+
+impl From<flink_engine::manifest::Error> for Failure {
+    fn from(error: flink_engine::manifest::Error) -> Self {
+        Self::cannot(error.to_string(), "Correct the file, or name another.")
+    }
+}

@@ -1,0 +1,154 @@
+//! Files, folders, standard input and kustomizations.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use flink_engine::crd::{Crd, is_crd};
+use flink_engine::manifest::{self, MAX_BYTES, Manifest, Object};
+use flink_engine::report::Waivers;
+use flink_engine::rules::Rules;
+
+use crate::failure::{Failure, Result};
+
+fn unreadable(path: &Path, error: std::io::Error) -> Failure {
+    let is_url = path.to_str().is_some_and(|it| it.contains("://"));
+    let next = if is_url {
+        "Download it first: a plan is made from files that you have seen."
+    } else {
+        "Check the path."
+    };
+    Failure::cannot(format!("could not read {}: {error}", path.display()), next)
+}
+
+/// Reads one byte past the limit, so that the parser can refuse a larger file without all of it in memory.
+pub fn bytes(path: &Path) -> Result<Vec<u8>> {
+    let read = || {
+        let source: Box<dyn Read> = if path == Path::new("-") {
+            Box::new(std::io::stdin())
+        } else {
+            Box::new(std::fs::File::open(path)?)
+        };
+        let mut bytes = Vec::new();
+        source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    read().map_err(|error| unreadable(path, error))
+}
+
+fn files(path: &Path, recursive: bool, into: &mut Vec<PathBuf>) -> Result<()> {
+    if !path.is_dir() {
+        into.push(path.to_owned());
+        return Ok(());
+    }
+    let entries = std::fs::read_dir(path).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+    let mut entries = entries.map_err(|error| unreadable(path, error))?;
+    entries.sort_by_key(std::fs::DirEntry::path);
+    for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+        let path = entry.path();
+        let is_manifest = path
+            .extension()
+            .is_some_and(|it| ["yaml", "yml", "json"].iter().any(|known| it.eq_ignore_ascii_case(known)));
+        let descends = recursive && entry.file_type().is_ok_and(|kind| kind.is_dir());
+        if descends
+            || (is_manifest && !path.is_dir() && path.file_stem().is_some_and(|it| it != "kustomization"))
+        {
+            files(&path, recursive, into)?;
+        }
+    }
+    Ok(())
+}
+
+/// The objects in `paths`, of which there may be none.
+pub fn objects(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>> {
+    let mut all = Vec::new();
+    for path in paths {
+        let before = all.len();
+        files(path, recursive, &mut all)?;
+        if all.len() == before {
+            return Err(Failure::cannot(
+                format!("{} holds no .yaml, .yml or .json file", path.display()),
+                "Pass -R to read its subfolders.",
+            ));
+        }
+    }
+    let mut manifests = Vec::new();
+    for file in all {
+        let name =
+            if file == Path::new("-") { "standard input".to_owned() } else { file.display().to_string() };
+        manifests.extend(manifest::parse(&name, &bytes(&file)?)?);
+    }
+    Ok(manifests)
+}
+
+/// The manifests of a release: at least one, each with a name, and no object in two versions.
+pub fn release(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>> {
+    let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+    checked(objects(paths, recursive)?, &names.join(", "))
+}
+
+pub fn checked(manifests: Vec<Manifest>, source: &str) -> Result<Vec<Manifest>> {
+    let mut distinct: Vec<Manifest> = Vec::new();
+    for manifest in manifests {
+        let object = &manifest.object;
+        if object.name().is_empty() {
+            return Err(manifest::Error::new(manifest.origin, "this manifest has no `metadata.name`").into());
+        }
+        let identity = |it: &Manifest| {
+            [Object::name, Object::kind, Object::group, Object::namespace]
+                .iter()
+                .all(|part| part(&it.object) == part(object))
+        };
+        match distinct.iter().find(|known| identity(known)) {
+            Some(known) if known.object != *object => {
+                return Err(manifest::Error::new(
+                    manifest.origin,
+                    format!("{} is also at {}, with other content", object.title(), known.origin),
+                )
+                .into());
+            }
+            Some(_) => {}
+            None => distinct.push(manifest),
+        }
+    }
+    if distinct.is_empty() {
+        Err(manifest::Error::new(source, "there is no manifest in it").into())
+    } else {
+        Ok(distinct)
+    }
+}
+
+pub fn kustomization(directory: &Path) -> Result<Vec<Manifest>> {
+    let failed = |cause: String| {
+        Failure::cannot(
+            format!("kubectl kustomize failed: {}", cause.trim()),
+            "Correct the kustomization, or render it yourself and pass -f.",
+        )
+    };
+    let output = std::process::Command::new("kubectl")
+        .args(["kustomize", "--"])
+        .arg(directory)
+        .output()
+        .map_err(|error| failed(error.to_string()))?;
+    if !output.status.success() {
+        return Err(failed(String::from_utf8_lossy(&output.stderr).into_owned()));
+    }
+    let name = format!("kustomize {}", directory.display());
+    checked(manifest::parse(&name, &output.stdout)?, &name)
+}
+
+pub fn crd(manifest: &Manifest) -> Result<Crd> {
+    Ok(Crd::new(&manifest.object).map_err(|error| manifest::Error::new(&manifest.origin, error))?)
+}
+
+pub fn crds(manifests: &[Manifest]) -> Result<Vec<Crd>> {
+    manifests.iter().filter(|manifest| is_crd(&manifest.object)).map(crd).collect()
+}
+
+pub fn rules(file: Option<&Path>) -> Result<Rules> {
+    file.map_or(Ok(Rules::builtin()), |file| Ok(Rules::parse(&file.display().to_string(), &bytes(file)?)?))
+}
+
+pub fn waivers(file: Option<&Path>) -> Result<Waivers> {
+    file.map_or(Ok(Waivers::default()), |file| {
+        Ok(Waivers::parse(&file.display().to_string(), &bytes(file)?)?)
+    })
+}

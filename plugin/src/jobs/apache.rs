@@ -1,0 +1,223 @@
+//! Stops and restores through the Apache operator.
+
+use flink_engine::address::Address;
+use flink_engine::manifest::{Object, set};
+use flink_engine::names;
+use flink_engine::operators::apache::{View, control};
+use flink_engine::operators::{Job, Progress, Role, State, Ticket, same_savepoint};
+use serde_json::{Value, json};
+
+use super::{Control, Event, Proof};
+use crate::failure::{Failure, Result};
+use crate::wait;
+
+/// The object through which the job's spec is edited, and where the spec is in it.
+fn holder(job: &Job) -> (Address, &'static [&'static str]) {
+    match &job.parent {
+        Some(parent) => (
+            Address { plural: "flinkbluegreendeployments".to_owned(), ..job.address.clone().named(parent) },
+            &["spec", "template", "spec"],
+        ),
+        None => (job.address.clone(), &["spec"]),
+    }
+}
+
+impl Control {
+    /// The ticket on the job, and its `spec.job` as whoever holds the spec has it.
+    async fn ticket(&self, job: &Job) -> Result<(Option<Ticket>, Value)> {
+        let (address, spec) = holder(job);
+        let object = self.api.get(&address).await?.unwrap_or_default();
+        Ok((Ticket::on(&object), object.at(spec)["job"].clone()))
+    }
+
+    /// Patches the spec, and in the same write puts on or takes off the ticket.
+    async fn edit(&self, job: &Job, fields: Value, ticket: Option<&Ticket>) -> Result<()> {
+        let (address, spec) = holder(job);
+        let mut patch =
+            ticket.map_or(json!({"metadata": {"annotations": {names::STOPPED: null}}}), Ticket::patch);
+        set(&mut patch, spec, fields);
+        Ok(self.api.patch(&address, &patch).await.map(drop)?)
+    }
+
+    pub(super) async fn apache_savepoint(&self, object: &Value, job: &Job, may_edit: bool) -> Result<String> {
+        let name = format!("{:.40}-savepoint-{:.10}", job.address.name, self.request_id(job, "savepoint"));
+        let snapshot =
+            Address { plural: "flinkstatesnapshots".to_owned(), ..job.address.clone().named(&name) };
+        match self.api.update(&snapshot, |live| live.is_none().then(|| control::snapshot(job, &name))).await {
+            Ok(_) => {
+                return wait::until(self.patience, async || {
+                    Ok(control::snapshot_taken(&self.api.get(&snapshot).await?.unwrap_or_default()))
+                })
+                .await;
+            }
+            Err(error) if error.code() == Some(404) && may_edit => {}
+            Err(error) if error.code() == Some(404) => {
+                let failure = Failure::failed(
+                    "Flink can't be reached, and this release has no FlinkStateSnapshot, so no lasting savepoint can be taken",
+                );
+                return Err(failure.next("Take one with kubectl flink savepoint, then pass --no-savepoints."));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        let (nonce, (address, spec), mut patch) = (self.nonce(job), holder(job), json!({}));
+        set(&mut patch, spec, json!({"job": {"savepointTriggerNonce": nonce}}));
+        self.api.patch(&address, &patch).await?;
+        let earlier = object.text(&["status", "jobStatus", "savepointInfo", "lastSavepoint", "location"]);
+        wait::until(self.patience, async || {
+            Ok(control::nonce_served(&View::new(&self.read(job).await?.0), nonce, earlier))
+        })
+        .await
+    }
+
+    pub(super) async fn apache_stop(&self, known: &Job) -> Result<Event> {
+        let (object, job) = self.read(known).await?;
+        if job.role == Role::SessionCluster {
+            return Ok(Event::now(None, Proof::Flink));
+        }
+        let mut ticket = match self.ticket(&job).await? {
+            (Some(ticket), spec) if spec["state"] == "suspended" => ticket,
+            _ if job.state == State::Running => {
+                let (ticket, fields) = control::stop(&View::new(&object), &job, job.stateful);
+                self.edit(&job, json!({"job": fields}), Some(&ticket)).await?;
+                ticket
+            }
+            _ => return Err(Failure::failed(format!("it is not running: {}", job.state))),
+        };
+        let earlier_error = object.text(&["status", "error"]);
+        let stopped = wait::until(self.patience, async || {
+            let (object, now) = self.read(known).await?;
+            let error = object.text(&["status", "error"]);
+            Ok(match control::stopped(&View::new(&object), &ticket) {
+                // A parent takes a moment to pass the edit on.
+                _ if now.generation <= ticket.generation => {
+                    Progress::Waiting("the edit has not reached the job".to_owned())
+                }
+                Progress::Waiting(_) if !error.is_empty() && error != earlier_error => {
+                    Progress::Failed("the operator could not stop it; see its .status.error".to_owned())
+                }
+                Progress::Done(Some(path)) => {
+                    self.witnessed_stop(&Job { flink_id: Some(ticket.flink_id.clone()), ..now }, path).await?
+                }
+                Progress::Done(None) => Progress::Done(Event::now(None, Proof::Flink)),
+                Progress::Waiting(what) => Progress::Waiting(what),
+                Progress::Failed(cause) => Progress::Failed(cause),
+            })
+        });
+        match stopped.await {
+            Ok(event) => {
+                ticket.savepoint.clone_from(&event.savepoint);
+                self.edit(&job, json!({}), Some(&ticket)).await.map(|()| event)
+            }
+            Err(failure) if failure.is_transient => Err(failure),
+            Err(failure) => {
+                // A job that did stop, but not provably at a savepoint, is not started from whatever status says.
+                let (object, _) = self.read(known).await?;
+                let (view, recorded) = (View::new(&object), View::new(&object).reconciled()["job"].clone());
+                let has_stopped = recorded["state"] == "suspended"
+                    && view.is_settled()
+                    && recorded["upgradeMode"] != "last-state";
+                if has_stopped
+                    && ticket.stateful
+                    && !self.flink(&job).details().await?.is_some_and(|it| super::rest::runs(&it))
+                {
+                    return Err(
+                        failure.next("The job is left stopped. Look for its savepoint before you start it.")
+                    );
+                }
+                self.edit(&job, json!({"job": ticket.settings}), None).await?;
+                Err(failure)
+            }
+        }
+    }
+
+    async fn witnessed_stop(&self, job: &Job, path: String) -> Result<Progress<Event>> {
+        Ok(match self.flink(job).final_savepoint().await? {
+            None => Progress::Done(Event::now(Some(path), Proof::Status)),
+            Some(Progress::Done((seen, at))) if same_savepoint(&seen, &path) => {
+                Progress::Done(Event { savepoint: Some(path), proof: Proof::Flink, at })
+            }
+            Some(Progress::Done((seen, _))) => {
+                Progress::Failed(format!("its status names {path}, but Flink stopped it at {seen}"))
+            }
+            Some(Progress::Waiting(what)) => Progress::Waiting(what),
+            Some(Progress::Failed(cause)) => Progress::Failed(cause),
+        })
+    }
+
+    pub(super) async fn apache_restore(&self, known: &Job) -> Result<Event> {
+        let (mut object, job) = self.read(known).await?;
+        if job.role == Role::SessionCluster {
+            return self.restart_session_cluster(&object, &job).await;
+        }
+        let (view, (ticket, spec)) = (View::new(&object), self.ticket(&job).await?);
+        let used_mode = view.reconciled()["job"].text(&["upgradeMode"]);
+        let mut ticket = match ticket {
+            Some(ticket) => ticket,
+            None if spec["state"] != "suspended" => return self.await_restore(known, None).await,
+            None => Ticket {
+                stateful: view.is_stateful() && used_mode != "last-state" && job.flink_id.is_some(),
+                settings: json!({"state": "running", "upgradeMode": spec["upgradeMode"]}),
+                savepoint: view.savepoint().filter(|_| used_mode == "savepoint").map(str::to_owned),
+                ..Ticket::default()
+            },
+        };
+        // A run may have been killed while the stop was still under way.
+        if spec["state"] == "suspended"
+            && ticket.savepoint.is_none()
+            && ticket.generation > 0
+            && (ticket.stateful || job.state != State::Stopped)
+        {
+            ticket.savepoint = self.apache_stop(known).await?.savepoint;
+            object = self.read(known).await?.0;
+        }
+        let view = View::new(&object);
+        if spec["state"] == "suspended" {
+            let recorded = view.savepoint().filter(|path| {
+                ticket.savepoint.as_deref().is_some_and(|proved| same_savepoint(path, proved))
+            });
+            if ticket.stateful && recorded.is_none() {
+                let failure = Failure::failed(
+                    "its status does not hold the savepoint of its stop, so it would start empty or from older state",
+                );
+                return Err(
+                    failure.next("Set spec.job.initialSavepointPath and a new savepointRedeployNonce.")
+                );
+            }
+            ticket.resumed_by = Some(self.attempt.clone());
+            self.edit(&job, json!({"job": {"state": "running"}}), Some(&ticket)).await?;
+        } else if ticket.resumed_by.as_ref() != Some(&self.attempt) && job.state != State::Running {
+            // An earlier run resumed it, under an operator that could not start it.
+            ticket.resumed_by = Some(self.attempt.clone());
+            self.edit(&job, json!({"restartNonce": self.nonce(&job)}), Some(&ticket)).await?;
+        }
+        let event =
+            self.await_restore(known, ticket.savepoint.as_deref().filter(|_| ticket.stateful)).await?;
+        let mut settings = ticket.settings;
+        settings["state"] = if settings["state"].is_null() { Value::Null } else { "running".into() };
+        self.edit(&job, json!({"job": settings}), None).await.map(|()| event)
+    }
+
+    async fn restart_session_cluster(&self, object: &Value, job: &Job) -> Result<Event> {
+        let nonce = self.nonce(job);
+        if object["spec"]["restartNonce"] != nonce {
+            let jobs = self.flink(job).get("/jobs").await?.unwrap_or_default();
+            if jobs
+                .list(&["jobs"])
+                .iter()
+                .any(|it| !matches!(it.text(&["status"]), "FINISHED" | "CANCELED" | "FAILED"))
+            {
+                return Err(Failure::failed("it runs jobs that no FlinkSessionJob describes")
+                    .next("Stop them with savepoints, then run this again."));
+            }
+            self.edit(job, json!({"restartNonce": nonce}), None).await?;
+        }
+        let restarted = wait::until(self.patience, async || {
+            let (object, now) = self.read(job).await?;
+            wait::done_if(
+                View::new(&object).reconciled()["restartNonce"] == nonce && now.state == State::Running,
+                "the session cluster is not ready",
+            )
+        });
+        restarted.await.map(|()| Event::now(None, Proof::Flink))
+    }
+}

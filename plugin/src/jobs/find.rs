@@ -1,0 +1,137 @@
+//! Which jobs a command line means.
+
+use flink_api::{Api, Query};
+use flink_engine::address::Address;
+use flink_engine::manifest::Object;
+use flink_engine::names;
+use flink_engine::operators::{Job, Kind, Role, link_session_jobs};
+use serde_json::Value;
+
+use crate::failure::{Failure, Result};
+use crate::planner::{self, discovery};
+
+#[derive(Clone, Default, clap::Args)]
+pub struct Scope {
+    /// Look in all namespaces
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// Only jobs with these labels, such as team=ads
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    pub selector: Option<String>,
+}
+
+/// A job with the name that users know it by, which a rollout or a blue/green parent keeps across objects.
+pub struct Found {
+    pub job: Job,
+    pub name: String,
+    pub is_retired: bool,
+}
+
+fn found(object: &Value) -> Option<Found> {
+    let job = Job::of(object)?;
+    let name = [object.annotation(names::JOB), job.parent.as_deref().unwrap_or_default(), object.name()]
+        .into_iter()
+        .find(|it| !it.is_empty())?;
+    Some(Found { name: name.to_owned(), is_retired: !object.annotation(names::RETIRED).is_empty(), job })
+}
+
+impl Scope {
+    /// Every job in scope.
+    pub async fn all(&self, api: &Api) -> Result<Vec<Found>> {
+        let namespace = if self.all_namespaces { "" } else { api.default_namespace() };
+        let mut all = Vec::new();
+        for kind in Kind::ALL {
+            let Some(version) = discovery::preferred(api, kind.family().group()).await? else { continue };
+            let mut listing = api.pages(
+                &Address::new(&version, &kind.plural()).within(namespace),
+                Query::labelled(self.selector.as_deref().unwrap_or_default()),
+            );
+            while let Some(page) = listing.next().await? {
+                all.extend(page.iter().filter_map(found));
+            }
+        }
+        Ok(all)
+    }
+
+    /// The job of `object`, with all that is known of its savepoint directory.
+    pub async fn one(&self, api: &Api, object: &Value) -> Result<Job> {
+        let mut jobs = with_clusters(api, Vec::from_iter(Job::of(object))).await?;
+        planner::find_savepoint_dirs(api, &mut jobs).await?;
+        jobs.pop().ok_or_else(|| Failure::failed(format!("{} is not a job", object.title())))
+    }
+
+    /// The jobs that `names` mean, each `name` or `kind/name`; without any, all that the selector finds.
+    pub async fn named(&self, api: &Api, names: &[String]) -> Result<Vec<Job>> {
+        let mut all = self.all(api).await?;
+        all.retain(|it| !it.is_retired);
+        let mut jobs = Vec::new();
+        for name in names {
+            let matching: Vec<_> =
+                all.iter().filter(|it| means(name, &it.job, &it.name)).map(|it| &it.job).collect();
+            let place = if self.all_namespaces {
+                "any namespace".to_owned()
+            } else {
+                format!("the namespace {}", api.default_namespace())
+            };
+            match matching[..] {
+                [only] => jobs.push(only.clone()),
+                [] => {
+                    return Err(Failure::cannot(
+                        format!("there is no job {name} in {place}"),
+                        "List the jobs with: kubectl flink status -A",
+                    ));
+                }
+                _ => {
+                    let names: Vec<_> =
+                        matching.iter().map(|job| format!("{} {}", job.kind, job.id())).collect();
+                    return Err(Failure::cannot(
+                        format!("{name} could be {}", names.join(" or ")),
+                        "Write KIND/NAME, and pass -n.",
+                    ));
+                }
+            }
+        }
+        if names.is_empty() {
+            jobs = all.into_iter().map(|it| it.job).filter(|job| job.role != Role::SessionCluster).collect();
+        }
+        if jobs.is_empty() {
+            return Err(Failure::cannot(
+                "no job has these labels",
+                "List the jobs with: kubectl flink status -A",
+            ));
+        }
+        jobs.sort_by(|left, right| left.address.cmp(&right.address));
+        jobs.dedup_by(|left, right| left.uid == right.uid);
+        with_clusters(api, jobs).await
+    }
+}
+
+/// Whether `word`, which is `name` or `kind/name`, means `job`.
+pub fn means(word: &str, job: &Job, known_as: &str) -> bool {
+    let (kind, name) = word.split_once('/').unwrap_or(("", word));
+    let kind = kind.split('.').next().unwrap_or_default().to_lowercase();
+    let short = match job.kind {
+        Kind::FlinkDeployment => "flinkdep",
+        Kind::FlinkSessionJob => "sessionjob",
+        Kind::FlinkCluster => "fc",
+    };
+    (name == known_as || name == job.address.name)
+        && ["", short, &job.kind.plural(), job.kind.plural().trim_end_matches('s')].contains(&kind.as_str())
+}
+
+/// A selector may have left out the clusters, from which session jobs have their address and savepoint directory.
+async fn with_clusters(api: &Api, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
+    let count = jobs.len();
+    let of_session_job = |job: &Job| Address {
+        plural: Kind::FlinkDeployment.plural(),
+        ..job.address.clone().named(job.cluster())
+    };
+    let clusters: std::collections::BTreeSet<_> =
+        jobs.iter().filter(|job| job.kind == Kind::FlinkSessionJob).map(of_session_job).collect();
+    for cluster in clusters {
+        jobs.extend(api.get(&cluster).await?.as_ref().and_then(Job::of));
+    }
+    link_session_jobs(&mut jobs);
+    jobs.truncate(count);
+    Ok(jobs)
+}

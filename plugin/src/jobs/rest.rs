@@ -1,0 +1,184 @@
+//! Flink's REST API, through the API server. It is the witness of every savepoint and restore.
+
+use std::time::Duration;
+
+use flink_api::{Api, Cause};
+use flink_engine::address::{Address, escape};
+use flink_engine::manifest::Object;
+use flink_engine::operators::{Job, Progress, same_savepoint};
+use serde_json::{Value, json};
+
+use crate::failure::{Failure, Result};
+use crate::wait;
+
+/// After this many milliseconds without an answer from a job that is said to run, Flink counts as out of reach.
+pub const OUT_OF_REACH: i64 = 30_000;
+
+pub struct Flink<'a> {
+    api: Api,
+    job: &'a Job,
+}
+
+impl<'a> Flink<'a> {
+    pub fn new(api: &Api, job: &'a Job) -> Self {
+        Self { api: api.with_timeout(Duration::from_secs(15)), job }
+    }
+
+    fn url(&self, path: &str) -> String {
+        let rest = &self.job.rest;
+        let service = format!("{}:{}:{}", if rest.tls { "https" } else { "http" }, rest.service, rest.port);
+        format!(
+            "{}/proxy{path}",
+            Address::core("services").within(&self.job.address.namespace).named(&service).url()
+        )
+    }
+
+    fn job_path(&self, rest: &str) -> String {
+        format!("/jobs/{}{rest}", escape(self.job.flink_id.as_deref().unwrap_or("unknown")))
+    }
+
+    /// `None` if the API server is there, but Flink isn't or doesn't know the path.
+    pub async fn get(&self, path: &str) -> Result<Option<Value>> {
+        match self.api.get_path(&self.url(path), "ask Flink").await {
+            Ok(answer) => Ok(Some(answer)),
+            Err(error) if matches!(error.cause, Cause::Refused(..)) && !error.is_forbidden() => Ok(None),
+            Err(error) => match self.api.get_path("/version", "reach the API server").await {
+                Ok(_) if !error.is_forbidden() => Ok(None),
+                _ => Err(error.into()),
+            },
+        }
+    }
+
+    pub async fn is_reachable(&self) -> Result<bool> {
+        Ok(self.get("/config").await?.is_some())
+    }
+
+    /// The job's state, times and tasks.
+    pub async fn details(&self) -> Result<Option<Value>> {
+        self.get(&self.job_path("")).await
+    }
+
+    /// The job's checkpoints and savepoints.
+    pub async fn checkpoints(&self) -> Result<Option<Value>> {
+        self.get(&self.job_path("/checkpoints")).await
+    }
+
+    /// Whether the job takes checkpoints by itself. Flink gives "never" as the largest interval.
+    pub async fn checkpoints_regularly(&self) -> Result<bool> {
+        let settings = self.get(&self.job_path("/checkpoints/config")).await?.unwrap_or_default();
+        Ok(settings["interval"].as_i64().is_some_and(|interval| interval > 0 && interval < i64::MAX))
+    }
+
+    /// One setting of the JobManager, wherever it came from.
+    pub async fn setting(&self, keys: &[&str]) -> Result<Option<String>> {
+        let settings = self.get("/jobmanager/config").await?.unwrap_or_default();
+        Ok(settings
+            .list(&[])
+            .iter()
+            .find(|it| keys.contains(&it.text(&["key"])))
+            .map(|it| it.text(&["value"]).to_owned()))
+    }
+
+    /// Takes a savepoint, and with `stop` ends the job there. Flink answers a repeated `request` with its first result.
+    pub async fn savepoint(&self, request: &str, stop: bool, patience: Duration) -> Result<String> {
+        let directory = &self.job.savepoint_dir;
+        let (path, body) = match stop {
+            true => ("/stop", json!({"targetDirectory": directory, "drain": false})),
+            false => ("/savepoints", json!({"target-directory": directory, "cancel-job": false})),
+        };
+        let (url, mut named) = (self.url(&self.job_path(path)), body.clone());
+        named["triggerId"] = request.into();
+        let action = "have Flink take a savepoint";
+        let started = match self.api.post_path(&url, &named, action).await {
+            // Before 1.15, Flink names requests itself.
+            Err(error) if error.code() == Some(400) => self.api.post_path(&url, &body, action).await?,
+            other => other?,
+        };
+        let status = self.job_path(&format!("/savepoints/{}", escape(started.text(&["request-id"]))));
+        wait::until(patience, async || {
+            let answer = self.get(&status).await?.unwrap_or_default();
+            Ok(match (answer.text(&["status", "id"]), answer.text(&["operation", "location"])) {
+                ("COMPLETED", "") => {
+                    let trace = answer.text(&["operation", "failure-cause", "stack-trace"]);
+                    let cause =
+                        trace.lines().rfind(|line| line.starts_with("Caused by")).or(trace.lines().next());
+                    Progress::Failed(format!(
+                        "the savepoint failed: {:.300}",
+                        cause.unwrap_or("Flink gives no cause")
+                    ))
+                }
+                ("COMPLETED", location) => Progress::Done(location.to_owned()),
+                _ => Progress::Waiting("the savepoint is not complete".to_owned()),
+            })
+        })
+        .await
+    }
+
+    /// The savepoint at which the job ended, and when by our clock. `None` if Flink can't be asked.
+    pub async fn final_savepoint(&self) -> Result<Option<Progress<(String, i64)>>> {
+        let (Some(details), Some(checkpoints)) = (self.details().await?, self.checkpoints().await?) else {
+            return Ok(None);
+        };
+        let savepoint = &checkpoints["latest"]["savepoint"];
+        // Nothing may have been saved after it, or the job ran on.
+        let is_last = savepoint["id"].as_i64() >= checkpoints["latest"]["completed"]["id"].as_i64();
+        Ok(Some(match (details.text(&["state"]), savepoint.text(&["external_path"])) {
+            ("FINISHED", path) if is_last && !path.is_empty() => {
+                Progress::Done((path.to_owned(), by_our_clock(&details, &details["end-time"])))
+            }
+            (state @ ("FINISHED" | "CANCELED" | "FAILED"), _) => {
+                Progress::Failed(format!("Flink says that the job is {state}, but not at a savepoint"))
+            }
+            (state, _) => Progress::Waiting(format!("Flink says that the job is {state}")),
+        }))
+    }
+
+    /// Whether all tasks run, having started from `savepoint`, and since when. `None` if Flink can't be asked.
+    pub async fn restored(&self, savepoint: Option<&str>) -> Result<Option<Progress<i64>>> {
+        let Some(details) = self.details().await? else {
+            return Ok(self
+                .is_reachable()
+                .await?
+                .then(|| Progress::Waiting("Flink does not know the job".to_owned())));
+        };
+        if !runs(&details) {
+            return Ok(Some(Progress::Waiting(format!(
+                "Flink says that the job is {}, and not all its tasks run",
+                details.text(&["state"])
+            ))));
+        }
+        let checkpoints = self
+            .checkpoints()
+            .await?
+            .ok_or_else(|| Failure { is_transient: true, ..Failure::failed("Flink does not answer") })?;
+        let restored = &checkpoints["latest"]["restored"];
+        let path = restored.text(&["external_path"]);
+        let started = details
+            .list(&["vertices"])
+            .iter()
+            .map(|vertex| &vertex["start-time"])
+            .max_by_key(|time| time.as_i64());
+        Ok(Some(match savepoint {
+            Some(savepoint) if !same_savepoint(path, savepoint) => Progress::Failed(match path {
+                "" => format!("the job runs WITHOUT its state; it should have started from {savepoint}"),
+                _ if restored["is_savepoint"] == false => format!(
+                    "the job has failed over to {path}, so its start from {savepoint} can't be proved"
+                ),
+                _ => format!("the job started from {path}, not from {savepoint}"),
+            }),
+            _ => Progress::Done(by_our_clock(&details, started.unwrap_or(&Value::Null))),
+        }))
+    }
+}
+
+/// Whether the job runs with all its tasks.
+pub fn runs(details: &Value) -> bool {
+    details["state"] == "RUNNING"
+        && details.list(&["vertices"]).iter().all(|it| matches!(it.text(&["status"]), "RUNNING" | "FINISHED"))
+}
+
+fn by_our_clock(details: &Value, time: &Value) -> i64 {
+    let age =
+        details["now"].as_i64().zip(time.as_i64().filter(|time| *time > 0)).map(|(now, time)| now - time);
+    wait::now() - age.unwrap_or_default()
+}

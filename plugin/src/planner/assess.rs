@@ -1,0 +1,317 @@
+//! What a target would do to the cluster's objects and jobs. `check -f` stops here; `upgrade` makes steps of it.
+
+use std::collections::BTreeSet;
+
+use flink_api::{Api, Query};
+use flink_engine::convert::Route;
+use flink_engine::convert::crds::CONVERTING;
+use flink_engine::crd::{Crd, is_crd, lift};
+use flink_engine::manifest::{Manifest, Object, set};
+use flink_engine::operators::{Family, Job, Kind, Move, Operator, Release, Side, link_session_jobs};
+use flink_engine::plan::{Installers, Migration, Write, as_manifest, findings};
+use flink_engine::report::{Finding, Severity, WayBack};
+use flink_engine::rules::Rules;
+use flink_engine::verdict::Means;
+use serde_json::Value;
+
+use super::discovery::Discovery;
+use super::judge::{Judge, Judgement};
+use super::survey::{self, compile};
+use crate::cli::Judging;
+use crate::failure::Result;
+use crate::run::converting::Record;
+use crate::webhook::Webhook;
+use crate::{input, ui};
+
+/// What the user asks for.
+#[derive(Default)]
+pub struct Request {
+    pub target: Vec<Manifest>,
+    /// How many of the target's last objects Helm writes.
+    pub by_helm: usize,
+    /// For objects that name none, if not the connection's.
+    pub namespace: Option<String>,
+    pub rules: Rules,
+    pub from: Option<Release>,
+    pub to: Option<Release>,
+    pub flink_version: Option<String>,
+    /// Whether old manifests stop applying.
+    pub retires: bool,
+    /// Whether a CRD that would harm objects is left as it is.
+    pub keeps_harmful_crds: bool,
+}
+
+impl Request {
+    pub fn new(target: Vec<Manifest>, judging: &Judging) -> Result<Self> {
+        input::crds(&target)?;
+        let (rules, flink_version) = (input::rules(judging.rules.as_deref())?, judging.flink_version.clone());
+        Ok(Self {
+            target,
+            rules,
+            from: judging.from_release,
+            to: judging.to_release,
+            flink_version,
+            ..Self::default()
+        })
+    }
+}
+
+pub struct Assessment {
+    pub writes: Vec<Write>,
+    pub installers: Installers,
+    pub findings: Vec<Finding>,
+    pub way_back: WayBack,
+    pub migrations: Vec<Migration>,
+    pub jobs: Vec<Job>,
+    /// The UIDs of the jobs whose objects are rewritten.
+    pub converted: BTreeSet<String>,
+    pub moves: Vec<Move>,
+    pub operators: Vec<Operator>,
+}
+
+pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
+    let _activity = ui::Activity::start("reading the cluster");
+    let coming = input::crds(&request.target)?;
+    let webhook = Webhook::find(api).await?;
+    match &webhook {
+        Some(webhook) => {
+            webhook.ready().await.map(|_| ui::note("The verdict is the installed webhook's."))?
+        }
+        None => ui::note(
+            "No webhook is installed, so the verdict is made here. For the guard: kubectl flink install",
+        ),
+    }
+    let (writes, findings) = place(api, request, &coming).await?;
+    let mut assessment = Assessment {
+        installers: Installers::of(writes.iter().filter_map(|write| write.live.as_ref())),
+        operators: survey::operators(api).await?,
+        way_back: WayBack::of(&[]),
+        migrations: Vec::new(),
+        jobs: Vec::new(),
+        converted: BTreeSet::new(),
+        moves: Vec::new(),
+        writes,
+        findings,
+    };
+    let new_operators: Vec<_> =
+        assessment.writes.iter().filter_map(|write| Operator::of(&write.target)).collect();
+    let means =
+        Means { with_operator: !new_operators.is_empty() || assessment.operators.is_empty(), relabels: true };
+    let judge = Judge {
+        api,
+        webhook: webhook.as_ref(),
+        rules: &request.rules,
+        means,
+        flink_version: request.flink_version.as_deref(),
+    };
+    let mut installed = Vec::new();
+    for index in 0..assessment.writes.len() {
+        installed.extend(assessment.judge_crd(&judge, request, index).await?);
+    }
+
+    let named: Vec<_> = coming.iter().map(|crd| crd.name.as_str()).collect();
+    let others = survey::family_crds(api, &named).await?;
+    let live_objects = if new_operators.is_empty() { Vec::new() } else { survey::rbac(api).await? };
+    let before = Side {
+        crds: installed.iter().chain(&others).collect(),
+        operators: assessment.operators.clone(),
+        objects: live_objects.iter().collect(),
+        stated: request.from,
+    };
+    let is_written = |crd: &&Crd| assessment.writes.iter().any(|write| write.target.name() == crd.name);
+    let objects = assessment.writes.iter().map(|write| &write.target).collect();
+    let target = Side {
+        crds: coming.iter().filter(is_written).collect(),
+        operators: new_operators,
+        objects,
+        stated: request.to,
+    };
+    assessment.moves =
+        Family::ALL.into_iter().filter_map(|family| Move::between(family, &before, &target)).collect();
+    for crd in others.iter().filter(|crd| {
+        Kind::of(&crd.group, &crd.kind)
+            .is_some_and(|kind| assessment.moves.iter().any(|it| it.family == kind.family()))
+    }) {
+        assessment.jobs.extend(jobs_of(api, crd).await?);
+    }
+    link_session_jobs(&mut assessment.jobs);
+    let after = before.overlaid(&target);
+    for change in &assessment.moves {
+        assessment.findings.extend(change.findings(&before, &after, Some(&assessment.jobs)));
+    }
+    assessment.findings.extend(findings::about_operators(
+        &assessment.moves,
+        &before,
+        &target,
+        &assessment.migrations,
+    ));
+    Ok(assessment)
+}
+
+async fn jobs_of(api: &Api, crd: &Crd) -> Result<Vec<Job>> {
+    let mut jobs = Vec::new();
+    if let Some(address) = crd.objects().filter(|_| Kind::of(&crd.group, &crd.kind).is_some()) {
+        let mut listing = api.pages(&address, Query::ALL);
+        while let Some(page) = listing.next().await? {
+            jobs.extend(page.iter().filter_map(Job::of));
+        }
+    }
+    Ok(jobs)
+}
+
+/// Finds where each object of the target goes, and what is there now.
+async fn place(api: &Api, request: &Request, coming: &[Crd]) -> Result<(Vec<Write>, Vec<Finding>)> {
+    let (mut discovery, mut writes, mut found) = (Discovery::new(api), Vec::new(), Vec::new());
+    for (index, manifest) in request.target.iter().enumerate() {
+        let object = &manifest.object;
+        let mut target = as_manifest(if is_crd(object) { lift(object).into_owned() } else { object.clone() });
+        if let Some(namespace) = request.namespace.as_deref().filter(|_| target.namespace().is_empty()) {
+            set(&mut target, &["metadata", "namespace"], namespace);
+        }
+        match discovery.place(&mut target, coming).await? {
+            Some(address) => {
+                let (live, by_helm) =
+                    (api.get(&address).await?, index + request.by_helm >= request.target.len());
+                writes.push(Write {
+                    address,
+                    target,
+                    live,
+                    shipped: None,
+                    changes: true,
+                    diff: String::new(),
+                    by_helm,
+                });
+            }
+            None => {
+                let message = format!(
+                    "the cluster serves no {} at {} ({})",
+                    object.kind(),
+                    object.text(&["apiVersion"]),
+                    manifest.origin
+                );
+                found.push(Finding::new(&findings::KIND_UNKNOWN, message).at(None, &object.title()));
+            }
+        }
+    }
+    Ok((writes, found))
+}
+
+impl Assessment {
+    /// Judges the write at `index`, if it replaces a CRD, and returns that CRD.
+    async fn judge_crd(&mut self, judge: &Judge<'_>, request: &Request, index: usize) -> Result<Option<Crd>> {
+        let write = &mut self.writes[index];
+        let Some(live) = write.live.clone().filter(is_crd) else { return Ok(None) };
+        // A CRD that we keep converting is judged as what its release ships.
+        let record = if live.label(CONVERTING).is_empty() {
+            None
+        } else {
+            Record::read(judge.api, live.name()).await?
+        };
+        write.shipped = record.as_ref().map(|record| record.shipped.clone());
+        let old = write.shipped.as_ref().unwrap_or(&live);
+        let (readable, new) = (compile(&live)?, self.installers.merge(&write.target, &live));
+        let mut judgement = judge.judge(&readable, old, &new).await?;
+        self.jobs.append(&mut judgement.jobs.clone());
+        let installed = compile(old)?;
+        if request.keeps_harmful_crds
+            && record.is_none()
+            && judgement.findings.iter().any(|it| it.severity == Severity::Error)
+        {
+            self.findings.push(
+                Finding::new(
+                    &findings::CRD_KEPT,
+                    "is left as it is, since the earlier CRD would harm objects",
+                )
+                .about(live.name()),
+            );
+            write.target = self.installers.manifest_of(&live);
+            return Ok(Some(installed));
+        }
+        let is_settled = live.label(CONVERTING) != "rewriting" && *old == write.target && !request.retires;
+        write.changes = !(record.is_some() && is_settled);
+        let old = old.clone();
+        self.converted.extend(
+            judgement
+                .jobs
+                .iter()
+                .filter(|job| judgement.converted.contains(&job.id()))
+                .map(|job| job.uid.clone()),
+        );
+        self.migration(judge, request, index, &mut judgement, (old, record))?;
+        self.findings.extend(judgement.findings);
+        self.way_back.join(judgement.way_back);
+        Ok(Some(installed))
+    }
+
+    fn migration(
+        &mut self,
+        judge: &Judge<'_>,
+        request: &Request,
+        index: usize,
+        judgement: &mut Judgement,
+        before: (Value, Option<Record>),
+    ) -> Result<()> {
+        let write = &mut self.writes[index];
+        let changes_schema =
+            judgement.findings.iter().any(|it| it.is(&flink_engine::report::rules::CONVERTED));
+        let own = judgement.route.take().filter(|it| {
+            changes_schema || it.from_version != it.to_version || !judgement.converted.is_empty()
+        });
+        let (route, old, source): (Route, _, _) = match (own, before) {
+            (Some(route), (old, _)) => (route, old, judge.rules.source.clone()),
+            // Old manifests that still apply go on doing so, until `retire`.
+            (None, (_, Some(record))) if write.changes => (record.route, record.old, record.rules),
+            _ => return Ok(()),
+        };
+        let rules = Rules::parse("rules", source.as_bytes())?;
+        let route = rules
+            .route(&compile(&old)?, &compile(&write.target)?, route.with_operator, true)
+            .unwrap_or(route);
+        let Some(converter) = rules.chain(&route.crd).along(&route) else {
+            self.findings.push(
+                Finding::new(&findings::RULES_MISSING, "is converted by rules that only the webhook has")
+                    .about(&route.crd),
+            );
+            return Ok(());
+        };
+        let live = write.live.clone().unwrap_or_default();
+        if live["spec"]["conversion"]["strategy"] == "Webhook"
+            && live.list(&["spec", "versions"]).len() > 1
+            && live.label(CONVERTING).is_empty()
+        {
+            self.findings.push(
+                Finding::new(&findings::FOREIGN_CONVERSION, "another webhook converts between its versions")
+                    .about(&route.crd),
+            );
+        }
+        let has_old_manifests =
+            converter.lenient_crd(&route, &old, &write.target, Value::Null).is_some() && !request.retires;
+        let is_served =
+            judge.webhook.is_some_and(|it| it.is_managed() || judgement.is_served || write.shipped.is_some());
+        let lenient = has_old_manifests && is_served && !write.by_helm;
+        if has_old_manifests {
+            let rule =
+                if lenient { &findings::OLD_MANIFESTS_CONVERTED } else { &findings::OLD_MANIFESTS_END };
+            let message = if lenient {
+                "manifests in the old shape are converted on apply"
+            } else {
+                "manifests in the old shape no longer apply"
+            };
+            self.findings.push(Finding::new(rule, message).about(&route.crd));
+        }
+        let needs_operator_down = !converter.is_relabelling()
+            && write.shipped.as_ref().is_none_or(|_| !judgement.converted.is_empty())
+            && judgement.objects > 0;
+        let flink_versions = std::mem::take(&mut judgement.flink_versions);
+        self.migrations.push(Migration {
+            route,
+            write: index,
+            old,
+            rules: source,
+            lenient,
+            needs_operator_down,
+            flink_versions,
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! Gets the verdict on one CRD and its stored objects: from the webhook if one is installed, else in this process.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flink_api::{Api, Query};
+use flink_engine::convert::Route;
+use flink_engine::crd::Crd;
+use flink_engine::manifest::{Object, set};
+use flink_engine::operators::{Job, flinkcluster};
+use flink_engine::report::{Finding, Findings, WayBack, with_objects};
+use flink_engine::rules::Rules;
+use flink_engine::verdict::Means;
+use flink_engine::verdict::wire::{self, Answer, Question};
+use serde_json::{Value, json};
+
+use super::survey::compile;
+use crate::failure::Result;
+use crate::jobs::rest::Flink;
+use crate::webhook::Webhook;
+
+/// Keeps a question well below the webhook's limit on bodies.
+const BATCH_BYTES: usize = 8 << 20;
+
+pub struct Judge<'a> {
+    pub api: &'a Api,
+    pub webhook: Option<&'a Webhook>,
+    pub rules: &'a Rules,
+    pub means: Means,
+    /// For jobs whose spec must get one, and whose Flink can't be asked.
+    pub flink_version: Option<&'a str>,
+}
+
+#[derive(Default)]
+pub struct Judgement {
+    pub findings: Vec<Finding>,
+    pub way_back: WayBack,
+    pub route: Option<Route>,
+    /// Whether the webhook's own rules have the route.
+    pub is_served: bool,
+    pub objects: usize,
+    /// As `namespace/name`.
+    pub converted: BTreeSet<String>,
+    pub flink_versions: BTreeMap<String, String>,
+    pub jobs: Vec<Job>,
+}
+
+struct Pair<'a> {
+    sources: [&'a Value; 2],
+    old: Crd,
+    new: Crd,
+}
+
+impl Judge<'_> {
+    async fn ask(&self, pair: &Pair<'_>, objects: Option<Vec<Value>>) -> Result<Answer> {
+        let objects_only = objects.is_some();
+        let Some(webhook) = self.webhook else {
+            return Ok(wire::answer(&pair.old, &pair.new, self.rules, self.means, objects, objects_only));
+        };
+        let [old, new] = pair.sources.map(|crd| json!({"apiVersion": crd["apiVersion"], "kind": crd["kind"], "metadata": trimmed(crd), "spec": crd["spec"], "status": crd["status"]}));
+        let rules = Some(self.rules.source.clone()).filter(|source| !source.is_empty());
+        webhook.ask(&Question { old, new, objects, objects_only, rules, means: self.means }).await
+    }
+
+    /// Judges the change from `old` to `new`. Objects are read through `live`, which differs from `old` mid-conversion.
+    pub async fn judge(&self, live: &Crd, old: &Value, new: &Value) -> Result<Judgement> {
+        let pair = Pair { sources: [old, new], old: compile(old)?, new: compile(new)? };
+        let Answer { report, route, serves_route, .. } = self.ask(&pair, None).await?;
+        let mut judgement =
+            Judgement { way_back: report.rollback, route, is_served: serves_route, ..Judgement::default() };
+        let mut actual = Findings::default();
+        let read_as = judgement
+            .route
+            .as_ref()
+            .map(|route| route.from_version.as_str())
+            .or(pair.old.version_to_read())
+            .map(|it| live.api_version(it));
+        let Some((mut address, read_as)) = live.objects().zip(read_as) else {
+            return Ok(Judgement { findings: report.findings, ..judgement });
+        };
+        if live.serves(&read_as) {
+            address.api_version.clone_from(&read_as);
+        }
+        let mut listing = self.api.pages(&address, Query::ALL);
+        while let Some(mut page) = listing.next().await? {
+            judgement.objects += page.len();
+            for object in &mut page {
+                let job = Job::of(object);
+                if let Some(job) =
+                    job.as_ref().filter(|_| flinkcluster::lacks_flink_version(object, &pair.new))
+                    && let Some(version) = self.flink_version(job).await?
+                {
+                    set(object, &["spec", "flinkVersion"], version.as_str());
+                    judgement.flink_versions.insert(job.uid.clone(), version);
+                    judgement.converted.insert(job.id());
+                }
+                judgement.jobs.extend(job);
+                object["apiVersion"] = read_as.as_str().into();
+                object["metadata"] = trimmed(object);
+            }
+            for batch in self.batches(page) {
+                let answer = self.ask(&pair, Some(batch)).await?;
+                actual.extend(answer.report.findings);
+                judgement.converted.extend(answer.converted);
+            }
+        }
+        judgement.findings = with_objects(report.findings, actual.into(), judgement.objects);
+        Ok(judgement)
+    }
+
+    fn batches(&self, page: Vec<Value>) -> Vec<Vec<Value>> {
+        let (mut batches, mut bytes) = (Vec::new(), BATCH_BYTES);
+        for object in page {
+            bytes += self.webhook.map_or(0, |_| object.to_string().len());
+            if bytes >= BATCH_BYTES {
+                batches.push(Vec::new());
+                bytes = 0;
+            }
+            batches.last_mut().into_iter().zip([object]).for_each(|(batch, object)| batch.push(object));
+        }
+        batches
+    }
+
+    /// From the running Flink, else from the user; never a guess.
+    async fn flink_version(&self, job: &Job) -> Result<Option<String>> {
+        let about = Flink::new(self.api, job).get("/config").await?.unwrap_or_default();
+        Ok(about["flink-version"].as_str().or(self.flink_version).map(str::to_owned))
+    }
+}
+
+/// Metadata without the two bulky parts, of which a verdict needs only the managers' versions.
+fn trimmed(object: &Value) -> Value {
+    let fields =
+        object["metadata"].as_object().into_iter().flatten().filter(|(key, _)| *key != "managedFields");
+    let mut metadata: Value = fields.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let managers = object
+        .list(&["metadata", "managedFields"])
+        .iter()
+        .map(|entry| json!({"apiVersion": entry["apiVersion"], "fieldsV1": {".": {}}}));
+    metadata["managedFields"] = managers.collect();
+    if flink_engine::crd::is_crd(object) {
+        flink_engine::manifest::remove(&mut metadata, &["annotations", flink_engine::plan::LAST_APPLIED]);
+    }
+    metadata
+}

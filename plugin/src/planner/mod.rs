@@ -1,0 +1,211 @@
+//! Turns a target and the cluster into a plan. Nothing here writes.
+
+pub mod assess;
+pub mod discovery;
+mod judge;
+mod rehearse;
+pub mod survey;
+
+use std::collections::BTreeSet;
+
+use flink_api::Api;
+use flink_engine::gitops::Owner;
+use flink_engine::manifest::Object;
+use flink_engine::operators::apache::SAVEPOINT_DIR;
+use flink_engine::operators::{Family, Job, Kind, State, all_hazards};
+use flink_engine::plan::outcome::{self, Wishes};
+use flink_engine::plan::{HelmRun, Mode, Outcome, Pause, Plan, findings};
+use flink_engine::report::{Finding, Report, Severity, Waivers};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use self::assess::{Assessment, Request, assess};
+pub use self::rehearse::{lacking_rights, settle_refusals};
+use crate::failure::{Failure, Result};
+use crate::jobs::find::means;
+use crate::jobs::rest::Flink;
+use crate::ui;
+
+/// How the upgrade is to go.
+pub struct Manner {
+    pub mode: Mode,
+    pub savepoints: bool,
+    /// `namespace/name`, or `name` in the default namespace.
+    pub restart: Vec<String>,
+    pub waivers: Waivers,
+    pub helm: Option<HelmRun>,
+    /// What an unfinished run left stopped: jobs by UID, operators and their webhooks.
+    pub owed: (BTreeSet<String>, Pause),
+}
+
+impl Manner {
+    pub fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            savepoints: false,
+            restart: Vec::new(),
+            waivers: Waivers::default(),
+            helm: None,
+            owed: Default::default(),
+        }
+    }
+}
+
+pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> {
+    let Assessment {
+        writes,
+        installers,
+        mut findings,
+        way_back,
+        migrations,
+        mut jobs,
+        converted,
+        moves,
+        operators,
+    } = assess(api, request).await?;
+    let _activity = ui::Activity::start("trying every write");
+    if manner.helm.is_none() && manner.mode == Mode::Whole {
+        refuse_helm_release(api, &writes).await?;
+    }
+    // The hazards of an operator that stays as it is are a matter for later.
+    let is_for_later = |finding: &Finding| {
+        all_hazards().any(|(family, rule, ..)| {
+            finding.is(rule) && moves.iter().any(|it| it.family == family && !it.moves_operator)
+        })
+    };
+    findings
+        .iter_mut()
+        .filter(|finding| is_for_later(finding))
+        .for_each(|finding| finding.severity = Severity::Warning);
+
+    find_savepoint_dirs(api, &mut jobs).await?;
+    let restart = manner.restart.iter().map(|name| asked_job(api, &jobs, name)).collect::<Result<_>>()?;
+    let (owed, mut pause) = manner.owed;
+    let wishes = Wishes { restart, owed, converted, savepoints: manner.savepoints };
+    let decisions = outcome::restarts(jobs, &moves, &wishes, &mut findings);
+
+    if migrations.iter().any(|migration| migration.needs_operator_down) {
+        let groups: Vec<_> =
+            migrations.iter().filter_map(|it| Some(it.route.crd.split_once('.')?.1)).collect();
+        let known = operators
+            .iter()
+            .filter(|it| groups.contains(&it.family.group()))
+            .map(|it| (it.address.clone(), it.replicas));
+        let own = writes.iter().filter(|it| it.target.kind() == "Deployment");
+        let own =
+            own.filter_map(|it| Some((it.address.clone(), it.live.as_ref()?["spec"]["replicas"].as_u64()?)));
+        for (address, replicas) in known.chain(own).filter(|(_, replicas)| *replicas > 0) {
+            if pause.operators.iter().all(|(known, _)| *known != address) {
+                pause.operators.push((address, replicas));
+            }
+        }
+        pause.hooks.extend(survey::closed_hooks(api, &pause.operators, &groups).await?);
+    }
+    let mut plan = Plan {
+        report: Report::new(Vec::new(), way_back.clone(), &Waivers::default()),
+        jobs: decisions,
+        probes: Vec::new(),
+        helm: manner.helm,
+        savepoints: manner.savepoints,
+        mode: manner.mode,
+        steps: Vec::new(),
+        moves,
+        migrations,
+        pause,
+        writes,
+        installers,
+    };
+    rehearse::writes(api, &mut plan, &mut findings).await?;
+    rehearse::probes(api, &mut plan, &mut findings).await?;
+    if plan.mode == Mode::Whole
+        && !plan.writes.iter().any(|write| write.changes)
+        && plan.migrations.is_empty()
+    {
+        plan.helm = None;
+    }
+    plan.lay_out();
+    findings.extend(unprovable_stops(api, &plan).await?);
+    findings.extend(self_healing(api, &plan).await?);
+    findings.extend(lacking_rights(api, &plan.rights()).await?);
+    plan.report = Report::new(findings, way_back, &manner.waivers);
+    outcome::block(&mut plan.jobs, &plan.report.findings);
+    Ok(plan)
+}
+
+async fn refuse_helm_release(api: &Api, writes: &[flink_engine::plan::Write]) -> Result<()> {
+    for live in
+        writes.iter().filter_map(|write| write.live.as_ref()).filter(|live| live.kind() == "Deployment")
+    {
+        let release = live.annotation("meta.helm.sh/release-name");
+        if !release.is_empty() && !crate::helm::revisions(api, live.namespace(), release).await?.is_empty() {
+            let message = format!(
+                "{} belongs to the Helm release {release}, whose record -f would leave wrong",
+                live.title()
+            );
+            return Err(Failure::cannot(message, "Upgrade it with: kubectl flink upgrade --chart REF"));
+        }
+    }
+    Ok(())
+}
+
+fn asked_job(api: &Api, jobs: &[Job], word: &str) -> Result<String> {
+    let (namespace, name) = word.split_once('/').unwrap_or((api.default_namespace(), word));
+    let job = jobs.iter().find(|job| {
+        job.address.namespace == namespace && means(name, job, job.parent.as_deref().unwrap_or_default())
+    });
+    job.map(|job| job.uid.clone()).ok_or_else(|| {
+        Failure::cannot(format!("--restart: there is no job {namespace}/{name}"), "Write NAMESPACE/NAME.")
+    })
+}
+
+/// A directory may come from the operator's defaults, which only Flink itself shows.
+pub async fn find_savepoint_dirs(api: &Api, jobs: &mut [Job]) -> Result<()> {
+    let doubtful = jobs.iter_mut().filter(|job| {
+        job.kind.family() == Family::Apache
+            && job.stateful
+            && !job.can_savepoint
+            && job.state == State::Running
+    });
+    let ask = async |job: &mut Job| {
+        job.can_savepoint = Flink::new(api, job).setting(&SAVEPOINT_DIR).await?.is_some();
+        Ok(())
+    };
+    stream::iter(doubtful).map(ask).buffer_unordered(16).try_collect().await
+}
+
+/// Only Flink can stop a FlinkCluster's job at a known savepoint.
+async fn unprovable_stops(api: &Api, plan: &Plan) -> Result<Vec<Finding>> {
+    let stopped = plan.jobs.iter().filter(|it| {
+        it.restart.is_some() && it.job.kind == Kind::FlinkCluster && it.job.state == State::Running
+    });
+    let mut found = flink_engine::report::Findings::default();
+    for job in stopped.map(|it| &it.job) {
+        if !Flink::new(api, job).is_reachable().await? {
+            let finding =
+                Finding::new(&outcome::CANNOT_RESTART, "must restart, but its Flink can't be reached");
+            found.add(finding.about(&job.crd()).hitting(&job.id(), None));
+        }
+    }
+    Ok(found.into())
+}
+
+async fn self_healing(api: &Api, plan: &Plan) -> Result<Vec<Finding>> {
+    let is_ours = |write: &flink_engine::plan::Write| write.changes && plan.mode != Mode::AroundSync;
+    let is_paused = |write: &flink_engine::plan::Write| {
+        plan.pause.operators.iter().any(|(address, _)| *address == write.address)
+    };
+    let written = plan.writes.iter().enumerate().filter(|(index, it)| {
+        is_ours(it) || is_paused(it) || plan.migrations.iter().any(|it| it.write == *index)
+    });
+    let mut owners: Vec<_> = written.filter_map(|(_, write)| Owner::of(write.live.as_ref()?)).collect();
+    for (operator, _) in &plan.pause.operators {
+        owners.extend(api.get(operator).await?.as_ref().and_then(Owner::of));
+    }
+    let edited = plan.jobs.iter().filter(|it| it.restart.is_some() || it.outcome == Outcome::Converted);
+    let healing =
+        survey::healing(api, owners.iter().chain(edited.filter_map(|it| it.job.owner.as_ref()))).await?;
+    let finding = |owner: &Owner| {
+        Finding::new(&findings::SELF_HEAL, "would undo what this plan writes")
+            .at(None, &format!("{} {}", owner.kind, owner.name))
+    };
+    Ok(healing.into_iter().map(finding).collect())
+}

@@ -1,0 +1,119 @@
+//! Reads what is installed.
+
+use flink_api::{Api, Query};
+use flink_engine::address::Address;
+use flink_engine::crd::Crd;
+use flink_engine::gitops::Owner;
+use flink_engine::manifest::Object;
+use flink_engine::operators::{Family, Operator};
+use serde_json::{Value, json};
+
+use super::discovery;
+use crate::failure::{Failure, Result};
+
+/// Leaves out the Deployments that run jobs, of which there may be thousands.
+const NOT_FLINK_ITSELF: &str = "component notin (jobmanager,taskmanager)";
+
+pub fn compile(crd: &Value) -> Result<Crd> {
+    Crd::new(crd).map_err(|error| Failure::cannot(format!("{}: {error}", crd.title()), "Correct the CRD."))
+}
+
+/// The operators that we know, in every namespace.
+pub async fn operators(api: &Api) -> Result<Vec<Operator>> {
+    let (mut listing, mut operators) =
+        (api.pages(&Address::deployments(), Query::labelled(NOT_FLINK_ITSELF)), Vec::new());
+    while let Some(page) = listing.next().await? {
+        operators.extend(page.iter().filter_map(Operator::of));
+    }
+    Ok(operators)
+}
+
+/// The installed CRDs of the families that we know, but for those named `except`.
+pub async fn family_crds(api: &Api, except: &[&str]) -> Result<Vec<Crd>> {
+    let mut crds = Vec::new();
+    for crd in api.list(&Address::crds(), Query::ALL.metadata()).await? {
+        let is_family =
+            crd.name().split_once('.').is_some_and(|(_, group)| Family::of_group(group).is_some());
+        if is_family && !except.contains(&crd.name()) {
+            crds.extend(
+                api.get(&Address::crds().named(crd.name())).await?.as_ref().map(compile).transpose()?,
+            );
+        }
+    }
+    Ok(crds)
+}
+
+/// The cluster's roles and bindings, or none if the user may not read them.
+pub async fn rbac(api: &Api) -> Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    for plural in ["clusterrolebindings", "rolebindings", "clusterroles", "roles"] {
+        match api.list(&Address::new("rbac.authorization.k8s.io/v1", plural), Query::ALL).await {
+            Err(error) if error.is_forbidden() => return Ok(Vec::new()),
+            listed => objects.extend(listed?.into_iter().map(flink_engine::plan::as_manifest)),
+        }
+    }
+    Ok(objects)
+}
+
+/// Those of `owners` that exist and would put back what we change.
+pub async fn healing<'a>(api: &Api, owners: impl IntoIterator<Item = &'a Owner>) -> Result<Vec<&'a Owner>> {
+    let owners: std::collections::BTreeSet<_> = owners.into_iter().collect();
+    let kinds: std::collections::BTreeSet<_> =
+        owners.iter().map(|owner| (&owner.group, &owner.kind)).collect();
+    let mut healing = Vec::new();
+    for (group, kind) in kinds {
+        let Some(version) = discovery::preferred(api, group).await? else { continue };
+        let objects =
+            api.list(&Address::new(&version, &format!("{kind}s").to_lowercase()), Query::ALL).await?;
+        healing.extend(
+            owners
+                .iter()
+                .filter(|owner| owner.kind == *kind && objects.iter().any(|object| owner.heals(object))),
+        );
+    }
+    Ok(healing)
+}
+
+/// Whether the user may do `verb` there. A subresource follows the plural, after a slash.
+pub async fn may(api: &Api, verb: &str, address: &Address) -> Result<bool> {
+    let (resource, subresource) = address.plural.split_once('/').unwrap_or((&address.plural, ""));
+    let attributes = json!({
+        "verb": verb, "group": address.group(), "resource": resource, "subresource": subresource,
+        "namespace": address.namespace, "name": address.name,
+    });
+    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
+    let answer =
+        api.create(&Address::new("authorization.k8s.io/v1", "selfsubjectaccessreviews"), &review).await?;
+    Ok(answer["status"]["allowed"] == true)
+}
+
+/// The webhook entries of `operators` that refuse writes in `groups` while they are down.
+pub async fn closed_hooks(
+    api: &Api,
+    operators: &[(Address, u64)],
+    groups: &[&str],
+) -> Result<Vec<(Address, String)>> {
+    let mut hooks = Vec::new();
+    for plural in ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"] {
+        let collection = Address::new("admissionregistration.k8s.io/v1", plural);
+        for configuration in api.list(&collection, Query::ALL).await? {
+            let is_closed = |hook: &&Value| {
+                hook["failurePolicy"] == "Fail"
+                    && operators.iter().any(|(operator, _)| {
+                        hook["clientConfig"]["service"]["namespace"] == operator.namespace
+                    })
+                    && hook
+                        .list(&["rules"])
+                        .iter()
+                        .any(|rule| rule.texts(&["apiGroups"]).iter().any(|group| groups.contains(group)))
+            };
+            let names = configuration
+                .list(&["webhooks"])
+                .iter()
+                .filter(is_closed)
+                .map(|hook| hook.text(&["name"]).to_owned());
+            hooks.extend(names.map(|name| (collection.clone().named(configuration.name()), name)));
+        }
+    }
+    Ok(hooks)
+}

@@ -1,0 +1,65 @@
+//! Results as people and programs read them.
+
+pub mod findings;
+mod markdown;
+pub mod plan;
+pub mod report;
+
+use serde::Serialize;
+
+use crate::cli::Format;
+use crate::ui::{self, BOLD};
+
+/// Prints `data` if the format is one for programs. Returns whether it was.
+pub fn data(format: Format, data: &impl Serialize) -> bool {
+    match format {
+        Format::Json => ui::print_data(&ui::json(data)),
+        Format::Yaml => ui::print_data(&ui::yaml(data)),
+        _ => return false,
+    };
+    true
+}
+
+/// Columns as kubectl prints them.
+pub fn table<const N: usize>(
+    format: Format,
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    if format == Format::Markdown {
+        return markdown::table(header, rows);
+    }
+    let rows: Vec<_> = std::iter::once(header.map(str::to_owned))
+        .chain(rows.into_iter().map(|row| row.map(|cell| ui::clean(&cell))))
+        .collect();
+    let width =
+        |column: usize| rows.iter().map(|row| textwrap::core::display_width(&row[column])).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell}{:1$}", "", width - textwrap::core::display_width(cell) + 2));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter()
+        .enumerate()
+        .map(
+            |(index, row)| {
+                if index == 0 { format!("{BOLD}{}{BOLD:#}\n", line(row)) } else { line(row) + "\n" }
+            },
+        )
+        .collect()
+}
+
+/// `1 job`, `2 jobs`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first few of `names`, and how many more there are.
+pub fn some<'a>(names: impl ExactSizeIterator<Item = &'a String>, most: usize) -> String {
+    let more = names.len().saturating_sub(most);
+    let shown = names.take(most).map(String::as_str).collect::<Vec<_>>().join(", ");
+    if more == 0 { shown } else { format!("{shown} and {more} more") }
+}

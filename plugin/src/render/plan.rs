@@ -1,0 +1,130 @@
+//! A plan, before it runs.
+
+use flink_engine::manifest::Object;
+use flink_engine::plan::{Decision, Outcome, Plan, Step, Write};
+use serde_json::{Value, json};
+
+use super::report::{self, line};
+use super::{count, findings, table};
+use crate::cli::Format;
+use crate::ui::{self, DIM, GREEN, RED};
+
+const MOST_JOBS: usize = 20;
+const MOST_DIFF_LINES: usize = 12;
+
+pub fn job(decision: &Decision) -> Value {
+    let job = &decision.job;
+    json!({"kind": job.kind, "namespace": job.address.namespace, "name": job.address.name, "outcome": decision.outcome, "reason": decision.reason})
+}
+
+/// The objects that a step writes.
+fn writes<'a>(plan: &'a Plan, step: &Step) -> Vec<&'a Write> {
+    match step {
+        Step::Apply { writes, .. } => writes.iter().map(|index| &plan.writes[*index]).collect(),
+        Step::Helm => plan.writes.iter().filter(|write| write.by_helm && write.changes).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn verb(write: &Write) -> &'static str {
+    if write.live.is_some() { "update" } else { "create" }
+}
+
+pub fn as_data(plan: &Plan) -> Value {
+    let step = |step: &Step| {
+        let objects = writes(plan, step)
+            .into_iter()
+            .map(|it| json!({"object": it.target.title(), "change": verb(it), "diff": it.diff}));
+        json!({"action": json!(step)["action"], "description": plan.describe(step), "objects": objects.collect::<Vec<_>>()})
+    };
+    let mut data = json!(plan.report);
+    data["digest"] = plan.digest().into();
+    data["jobs"] = plan.jobs.iter().map(job).collect();
+    data["steps"] = plan.steps.iter().map(step).collect();
+    data
+}
+
+pub fn as_text(format: Format, plan: &Plan) -> String {
+    let mut text = report::moves(format, &plan.moves)
+        + &findings::render(&plan.report.findings, format)
+        + &jobs(format, plan);
+    for (index, step) in plan.steps.iter().enumerate().filter(|_| plan.report.safe) {
+        text += &line(format, &format!("{}. {}", index + 1, plan.describe(step)));
+        text.extend(writes(plan, step).into_iter().map(|write| object(format, write)));
+    }
+    text += if plan.steps.is_empty() || !plan.report.safe || format == Format::Markdown { "" } else { "\n" };
+    text + &report::way_back(format, &plan.report)
+        + &report::verdict(format, &plan.report)
+        + &line(format, &format!("Digest: {}", plan.digest()))
+}
+
+fn jobs(format: Format, plan: &Plan) -> String {
+    let mut jobs: Vec<_> = plan.jobs.iter().collect();
+    jobs.sort_by_key(|it| it.outcome);
+    let most = if format == Format::Wide { usize::MAX } else { MOST_JOBS };
+    // What blocks or restarts a job stands in full among the findings.
+    let reason = |it: &Decision| {
+        if it.reason.chars().count() > 44 && format == Format::Text {
+            format!("{:.41}...", it.reason)
+        } else {
+            it.reason.clone()
+        }
+    };
+    let rows = jobs
+        .iter()
+        .take(most)
+        .map(|it| [it.job.id(), it.job.kind.to_string(), it.outcome.to_string(), reason(it)]);
+    let rest = jobs.get(most..).unwrap_or_default().chunk_by(|left, right| left.outcome == right.outcome);
+    let rest: String =
+        rest.map(|same| line(format, &format!("and {} more {}", same.len(), same[0].outcome))).collect();
+    if jobs.is_empty() {
+        String::new()
+    } else {
+        table(format, ["JOB", "KIND", "OUTCOME", "REASON"], rows) + &rest + "\n"
+    }
+}
+
+fn object(format: Format, write: &Write) -> String {
+    let title = format!("{} {}", verb(write), write.target.title());
+    if format == Format::Markdown {
+        let diff: String = write.diff.lines().map(|line| format!("       {}\n", ui::clean(line))).collect();
+        return format!("   {}{diff}\n", line(format, &title));
+    }
+    let most = if format == Format::Wide { usize::MAX } else { MOST_DIFF_LINES };
+    let changed: Vec<_> =
+        write.diff.lines().filter(|line| format == Format::Wide || !line.starts_with(' ')).collect();
+    let paint = |line: &&str| {
+        let style = if line.starts_with('+') {
+            GREEN
+        } else if line.starts_with('-') {
+            RED
+        } else {
+            DIM
+        };
+        let line = ui::clean(line);
+        let shown = if format == Format::Wide {
+            line
+        } else {
+            format!("{:.1} {:.70}", line, line.get(1..).unwrap_or_default().trim_start())
+        };
+        format!("       {style}{shown}{style:#}\n")
+    };
+    let more = (changed.len() > most)
+        .then(|| format!("       and {} more; -o wide shows all\n", count(changed.len() - most, "line")));
+    format!("     {}\n", ui::clean(&title))
+        + &changed.iter().take(most).map(paint).chain(more).collect::<String>()
+}
+
+/// `2 untouched, 1 restarted`.
+pub fn tally(plan: &Plan) -> String {
+    let of = |outcome| {
+        Some(plan.jobs.iter().filter(|it| it.outcome == outcome).count())
+            .filter(|it| *it > 0)
+            .map(|it| format!("{it} {outcome}"))
+    };
+    [Outcome::Untouched, Outcome::Converted, Outcome::Restarted]
+        .into_iter()
+        .filter_map(of)
+        .collect::<Vec<_>>()
+        .join(", ")
+}

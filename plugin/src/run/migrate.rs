@@ -1,0 +1,352 @@
+//! Moves a CRD's objects to another shape: widen, rewrite, narrow.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use flink_api::{Api, Query};
+use flink_engine::address::Address;
+use flink_engine::convert::Converter;
+use flink_engine::guard::hooks::converts_for;
+use flink_engine::manifest::{Object, set};
+use flink_engine::names;
+use flink_engine::plan::{Migration, Plan, Write};
+use flink_engine::rules::Rules;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+
+use super::converting::Record;
+use super::operator;
+use crate::failure::{Failure, Result};
+use crate::planner::discovery::Discovery;
+use crate::webhook::Webhook;
+use crate::{ui, wait};
+
+const AT_ONCE: usize = 16;
+const MOST_PASSES: usize = 20;
+const TAKING_EFFECT: Duration = Duration::from_secs(60);
+/// Answers in a row that count as "every API server has it".
+const AGREEING: usize = 5;
+
+pub struct Migrator<'a> {
+    api: &'a Api,
+    plan: &'a Plan,
+    migration: &'a Migration,
+    write: &'a Write,
+    rules: Rules,
+}
+
+/// Waits until `holds` has been true several times in a row. A CRD write returns before it takes effect.
+async fn in_force(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    let look = async || {
+        for _ in 0..AGREEING {
+            if !holds().await? {
+                return wait::done_if(false, what);
+            }
+        }
+        wait::done_if(true, what)
+    };
+    wait::until(TAKING_EFFECT, look).await
+}
+
+impl<'a> Migrator<'a> {
+    pub fn new(api: &'a Api, plan: &'a Plan, index: usize) -> Result<Self> {
+        let migration = &plan.migrations[index];
+        Ok(Self { api, plan, migration, write: &plan.writes[migration.write], rules: migration.rules()? })
+    }
+
+    fn converter(&self) -> Result<Converter<'_>> {
+        Ok(self.migration.converter(&self.rules)?)
+    }
+
+    fn objects(&self, version: &str) -> Address {
+        let spec = &self.write.target["spec"];
+        Address::new(&format!("{}/{version}", spec.text(&["group"])), spec.text(&["names", "plural"]))
+    }
+
+    fn converted(&self) -> Address {
+        self.objects(&self.migration.route.to_version)
+    }
+
+    /// One object at most; `None` if the version is not served.
+    async fn first_page(&self, version: &str) -> Result<Option<Vec<Value>>> {
+        Ok(self
+            .api
+            .pages(&self.objects(version), Query { page_size: 1, ..Query::ALL.metadata() })
+            .next()
+            .await?)
+    }
+
+    async fn put_crd(&self, mut make: impl FnMut(&Value) -> Option<Value>) -> Result<Value> {
+        let written = self
+            .api
+            .update(&self.write.address, |live| Some(self.plan.installers.merge_crd(&make(live?)?, live?)))
+            .await?;
+        written.ok_or_else(|| Failure::failed(format!("{} is gone", self.write.address)))
+    }
+
+    async fn set_hook(&self, hook: Option<Value>) -> Result<()> {
+        let change = |live: Option<&Value>| {
+            let mut configuration = live?.clone();
+            let others = configuration
+                .list(&["webhooks"])
+                .iter()
+                .filter(|it| !converts_for(it, &self.migration.route.crd))
+                .cloned();
+            configuration["webhooks"] = hook.iter().cloned().chain(others).collect();
+            Some(configuration).filter(|changed| {
+                changed.list(&["webhooks"]) != live.map_or(&[][..], |it| it.list(&["webhooks"]))
+            })
+        };
+        Ok(self.api.update(&names::mutating_configuration(), change).await.map(drop)?)
+    }
+
+    pub async fn widen(&self) -> Result<()> {
+        let Migration { route, old, rules, .. } = self.migration;
+        Record {
+            shipped: self.write.target.clone(),
+            old: old.clone(),
+            route: route.clone(),
+            rules: rules.clone(),
+        }
+        .write(self.api)
+        .await?;
+        // An earlier conversion on apply would undo a way back.
+        self.set_hook(None).await?;
+        let converter = self.converter()?;
+        self.put_crd(|live| Some(converter.wide_crd(route, live, &self.write.target))).await?;
+        let field = route.probe_field();
+        in_force("the wide CRD is not in force", async || {
+            let Some(page) = self.first_page(&route.to_version).await? else { return Ok(false) };
+            let Some(object) = page.first() else { return Ok(true) };
+            let address = self.converted().within(object.namespace()).named(object.name());
+            Ok(self.api.dry().patch(&address, &json!({&field: true})).await?[&field] == true)
+        })
+        .await
+    }
+
+    pub async fn rewrite(&self) -> Result<()> {
+        let crd = self.api.get(&self.write.address).await?.unwrap_or_default();
+        let has_other_versions = crd.list(&["spec", "versions"]).len() > 1;
+        // Only a write stores an object at the new version, even if nothing in it changes.
+        let (mut count, mut is_forced) = (0, crd.list(&["status", "storedVersions"]).len() > 1);
+        for _ in 0..MOST_PASSES {
+            let changed = self.pass(is_forced).await?;
+            (count, is_forced) = (count + changed, false);
+            if changed == 0 {
+                ui::note(&format!("  {count} converted"));
+                return if has_other_versions { self.repoint_children().await } else { Ok(()) };
+            }
+        }
+        Err(Failure::failed("something keeps writing objects in the old shape")
+            .next("Stop it, then run the same command again.")
+            .resumable())
+    }
+
+    /// Rewrites what needs it, and returns how many objects had content in the old shape.
+    async fn pass(&self, is_forced: bool) -> Result<usize> {
+        let (converter, mut listing, mut changed) =
+            (self.converter()?, self.api.pages(&self.converted(), Query::ALL), 0);
+        while let Some(page) = listing.next().await? {
+            if self.migration.needs_operator_down && self.plan.stops_operator() {
+                operator::check_stopped(self.api, &self.plan.pause).await?;
+            }
+            let rewrites = stream::iter(page).map(|object| self.rewrite_one(&converter, object, is_forced));
+            changed += rewrites
+                .buffer_unordered(AT_ONCE)
+                .try_fold(0, async |sum, changed| Ok(sum + usize::from(changed)))
+                .await?;
+        }
+        Ok(changed)
+    }
+
+    async fn rewrite_one(
+        &self,
+        converter: &Converter<'_>,
+        mut object: Value,
+        is_forced: bool,
+    ) -> Result<bool> {
+        let address = self.converted().within(object.namespace()).named(object.name());
+        let mut has_changed = false;
+        for _ in 0..50 {
+            let mut wanted = object.clone();
+            if let Some(version) = self
+                .migration
+                .flink_versions
+                .get(object.uid())
+                .filter(|_| object["spec"]["flinkVersion"].is_null())
+            {
+                set(&mut wanted, &["spec", "flinkVersion"], version.as_str());
+            }
+            converter.catch_up(&mut wanted, true)?;
+            has_changed |= wanted != object;
+            match self.store(converter, &address, &object, wanted, is_forced).await {
+                Err(error) if error.is_conflict() => {}
+                Err(error) if error.code() == Some(404) => return Ok(false),
+                stored => return Ok(stored.map(|()| has_changed)?),
+            }
+            let Some(fresh) = self.api.get(&address).await? else { return Ok(false) };
+            object = fresh;
+        }
+        Err(Failure {
+            is_transient: true,
+            ..Failure::failed(format!("{address} is written too often to be rewritten"))
+        })
+    }
+
+    /// Each write is conditional on the one before. The stash goes first, then the status that it makes up for.
+    async fn store(
+        &self,
+        converter: &Converter<'_>,
+        address: &Address,
+        read: &Value,
+        mut wanted: Value,
+        is_forced: bool,
+    ) -> flink_api::Result<()> {
+        let differs = |key: &String| key != "status" && read.get(key) != wanted.get(key);
+        let main_differs =
+            [read, &wanted].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).any(differs);
+        let has_subresource = self.migration.has_status(&self.write.target);
+        converter.convert_managers(&mut wanted);
+        let managers = wanted["metadata"]["managedFields"].clone();
+        let mut stored = read.clone();
+        if main_differs || (!has_subresource && read["status"] != wanted["status"]) {
+            stored = self.api.replace(address, &wanted).await?;
+        }
+        if has_subresource && read["status"] != wanted["status"] {
+            stored["status"] = wanted["status"].take();
+            stored = self.api.replace_status(address, &stored).await?;
+        }
+        // Our writes made us the owner of what they changed. This gives it back to those who had it.
+        let needs_owners = (main_differs || managers != read["metadata"]["managedFields"])
+            && managers != stored["metadata"]["managedFields"];
+        if needs_owners || (is_forced && stored == *read) {
+            stored["metadata"]["managedFields"] = managers;
+            self.api.replace(address, &stored).await?;
+        }
+        Ok(())
+    }
+
+    /// The garbage collector ignores a child whose owner's version is not served, so such a child would leak.
+    async fn repoint_children(&self) -> Result<()> {
+        let (api_version, kind) =
+            (self.converted().api_version, self.write.target.text(&["spec", "names", "kind"]));
+        let is_stale = |owner: &Value| {
+            owner.kind() == kind
+                && owner.group() == self.converted().group()
+                && owner["apiVersion"] != api_version
+        };
+        let mut unread = BTreeSet::new();
+        for collection in Discovery::new(self.api).patchable().await? {
+            let mut listing = self.api.pages(&collection, Query::ALL.metadata());
+            loop {
+                let page = match listing.next().await {
+                    Err(error) if error.is_forbidden() => {
+                        unread.insert(collection.plural.clone());
+                        None
+                    }
+                    page => page?,
+                };
+                let Some(page) = page else { break };
+                let repoint = async |child: &Value| {
+                    let mut owners = child.list(&["metadata", "ownerReferences"]).to_vec();
+                    owners
+                        .iter_mut()
+                        .filter(|owner| is_stale(owner))
+                        .for_each(|owner| owner["apiVersion"] = api_version.as_str().into());
+                    let patch = json!({"metadata": {"uid": child.uid(), "ownerReferences": owners}});
+                    match self
+                        .api
+                        .patch(&collection.clone().within(child.namespace()).named(child.name()), &patch)
+                        .await
+                    {
+                        Err(error) if error.code() != Some(404) => Err(Failure::from(error)),
+                        _ => Ok(()),
+                    }
+                };
+                let children = page
+                    .iter()
+                    .filter(|child| child.list(&["metadata", "ownerReferences"]).iter().any(is_stale));
+                stream::iter(children).map(repoint).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+            }
+        }
+        if !unread.is_empty() {
+            ui::note(&format!(
+                "  {} kinds that you may not list were not searched for children",
+                unread.len()
+            ));
+        }
+        Ok(())
+    }
+
+    pub async fn narrow(&self) -> Result<()> {
+        let Migration { route, old, lenient, .. } = self.migration;
+        let (target, live) =
+            (&self.write.target, self.api.get(&self.write.address).await?.unwrap_or_default());
+        let webhook = if *lenient { Webhook::find(self.api).await? } else { None };
+        let lenient = webhook.as_ref().and_then(|webhook| {
+            let address =
+                webhook.endpoint.address(&format!("/convert/{}/{}", route.from_shape, route.to_shape));
+            self.converter().ok()?.lenient_crd(route, old, target, address)
+        });
+        let last = lenient.as_ref().unwrap_or(target);
+        let names = |crd: &Value| {
+            crd.list(&["spec", "versions"]).iter().map(|it| it.text(&["name"]).to_owned()).collect::<Vec<_>>()
+        };
+        let leaving: Vec<_> = names(&live).into_iter().filter(|name| !names(last).contains(name)).collect();
+        if !leaving.is_empty() {
+            self.close_versions(&leaving).await?;
+        }
+        if live.texts(&["status", "storedVersions"]) != [&route.to_version] {
+            self.api
+                .patch_status(&self.write.address, &json!({"status": {"storedVersions": [route.to_version]}}))
+                .await?;
+        }
+        if let Some(webhook) = webhook.as_ref().filter(|_| lenient.is_some()) {
+            if webhook.is_managed() && !self.rules.source.is_empty() {
+                webhook.publish_rules(self.api, &self.rules).await?;
+            }
+            self.set_hook(Some(webhook.endpoint.converting(route))).await?;
+        }
+        self.put_crd(|_| Some(last.clone())).await?;
+        if lenient.is_some() && route.from_version != route.to_version {
+            self.prove_conversion().await?;
+        }
+        // A value of the old type was not refused while the CRD was wide.
+        self.pass(false).await?;
+        if lenient.is_none() { Record::forget(self.api, &route.crd).await } else { Ok(()) }
+    }
+
+    /// Stops serving versions, so that no writer can put one back into an object's managedFields.
+    async fn close_versions(&self, leaving: &[String]) -> Result<()> {
+        let unserve = |live: Option<&Value>| {
+            let mut crd = live?.clone();
+            let versions = crd["spec"]["versions"].as_array_mut()?.iter_mut();
+            versions
+                .filter(|version| leaving.iter().any(|name| version["name"] == *name))
+                .for_each(|version| version["served"] = false.into());
+            Some(crd)
+        };
+        self.api.update(&self.write.address, unserve).await?;
+        for version in leaving {
+            let is_closed = async || Ok(self.first_page(version).await?.is_none());
+            in_force(&format!("{version} is still served"), is_closed).await?;
+        }
+        self.pass(false).await.map(drop)
+    }
+
+    /// A read at the stored version makes no call, so it proves nothing. One at the old version does.
+    async fn prove_conversion(&self) -> Result<()> {
+        let (route, field) = (&self.migration.route, self.migration.route.probe_field());
+        let Some(object) = self.first_page(&route.to_version).await?.into_iter().flatten().next() else {
+            return Ok(());
+        };
+        let address = |version| self.objects(version).within(object.namespace()).named(object.name());
+        in_force("conversion does not work", async || {
+            // Only the wide CRD, which converts nothing, insists that the field is a boolean.
+            let is_narrow =
+                self.api.dry().patch(&address(&route.to_version), &json!({&field: "text"})).await.is_ok();
+            Ok(is_narrow && self.api.get(&address(&route.from_version)).await?.is_some())
+        })
+        .await
+    }
+}

@@ -1,0 +1,337 @@
+//! Performs the steps of a rollout, and its way back.
+
+use flink_api::Api;
+use flink_engine::address::Address;
+use flink_engine::guard::PROTECTED;
+use flink_engine::manifest::{Object, remove, set};
+use flink_engine::names;
+use flink_engine::operators::{Job, Kind, Progress, State, Ticket};
+use flink_engine::rollout::{Rollout, Step, Strategy};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::journal::{self, Journal};
+use super::{Pace, Steps, apply};
+use crate::failure::{Failure, Result};
+use crate::jobs::rest::{self, Flink};
+use crate::jobs::{Control, Event};
+use crate::{ui, wait};
+
+/// The journal's notes on the old job and on the new one.
+const OLD: usize = 0;
+const NEW: usize = 1;
+/// On an object that a run created anew, so that a second try doesn't delete it again.
+const CREATED_BY: &str = "kubectl-flink.dev/created-by";
+
+pub struct Roller<'a> {
+    plan: &'a Rollout,
+    journal: &'a Journal,
+    api: &'a Api,
+    pace: &'a Pace,
+}
+
+impl Steps for Roller<'_> {
+    fn describe(&self, step: usize) -> String {
+        self.plan.steps[step].to_string()
+    }
+
+    fn writes(&self, _: usize) -> bool {
+        true
+    }
+
+    fn is_critical(&self, step: usize) -> bool {
+        matches!(self.plan.steps.get(step), Some(Step::Stop | Step::Swap | Step::Rewind))
+    }
+
+    fn holds(&self, step: usize) -> bool {
+        self.plan.steps[step] == Step::Hold
+    }
+
+    async fn perform(&self, step: usize) -> Result<()> {
+        let (plan, control) = (self.plan, self.control("forward"));
+        match plan.steps[step] {
+            Step::Patch => apply::write(self.api, &plan.installers, &plan.job.address, &plan.target).await,
+            Step::Stop if self.journal.notes(OLD).stopped.is_none() => {
+                self.note(OLD, |notes| notes.is_stopping = true).await?;
+                let event = said(control.stop(&plan.job).await?, "stopped", "at");
+                self.note(OLD, |notes| notes.stopped = Some(event)).await
+            }
+            Step::Save => {
+                let event = said(control.savepoint(&plan.job, None, false).await?, "saved", "to");
+                self.note(OLD, |notes| notes.saved = Some(event)).await
+            }
+            Step::Stop | Step::Hold => Ok(()),
+            Step::Clear => self.delete(&plan.other()).await,
+            Step::Swap | Step::Start | Step::Revive | Step::Rewind => {
+                let event = said(self.start(plan.steps[step], &control).await?, "running", "from");
+                self.note(if plan.strategy == Strategy::Savepoint { OLD } else { NEW }, |notes| {
+                    notes.restored = Some(event)
+                })
+                .await
+            }
+            Step::Prove => self.prove(&control).await,
+            Step::Retire => self.retire(&control).await,
+        }
+    }
+}
+
+fn said(event: Event, verb: &str, link: &str) -> Event {
+    ui::note(&format!("  {}", event.describe(verb, link)));
+    event
+}
+
+impl<'a> Roller<'a> {
+    pub fn new(plan: &'a Rollout, journal: &'a Journal, pace: &'a Pace) -> Self {
+        Self { plan, journal, api: &journal.api, pace }
+    }
+
+    fn control(&self, direction: &str) -> Control {
+        Control {
+            api: self.api.clone(),
+            patience: self.pace.timeout,
+            attempt: format!("{}-{direction}", self.journal.head().attempt),
+        }
+    }
+
+    async fn note(&self, which: usize, change: impl FnOnce(&mut journal::Notes)) -> Result<()> {
+        let address = if which == OLD { self.plan.job.address.clone() } else { self.plan.other() };
+        self.journal.note(which, format!("{}/{}", address.namespace, address.name), change).await
+    }
+
+    /// Whichever job is at `address` now.
+    async fn job_at(&self, address: &Address) -> Result<(Value, Job)> {
+        let object = self.api.get(address).await?.unwrap_or_default();
+        let mut job = Job::of(&object).ok_or_else(|| Failure::failed(format!("{address} is gone")))?;
+        if job.kind == Kind::FlinkSessionJob {
+            job.join(&self.plan.job);
+        }
+        Ok((object, job))
+    }
+
+    fn savepoint(&self) -> Option<String> {
+        let notes = self.journal.notes(OLD);
+        self.plan.rewind_to.clone().or(notes.saved.or(notes.stopped).and_then(|event| event.savepoint))
+    }
+
+    async fn start(&self, step: Step, control: &Control) -> Result<Event> {
+        let (plan, savepoint) = (self.plan, self.savepoint());
+        let kind_of_workers = |it: &Value| {
+            it["spec"]["taskManager"]["deploymentType"].as_str().unwrap_or("StatefulSet").to_owned()
+        };
+        match step {
+            Step::Start => {
+                self.api
+                    .update(&plan.other(), |live| live.is_none().then(|| plan.colour(savepoint.as_deref())))
+                    .await?;
+                control.await_restore(&self.job_at(&plan.other()).await?.1, savepoint.as_deref()).await
+            }
+            Step::Revive => {
+                self.api
+                    .patch(&plan.other(), &json!({"metadata": {"annotations": {names::RETIRED: null}}}))
+                    .await?;
+                control.restore(&self.job_at(&plan.other()).await?.1).await
+            }
+            Step::Rewind => self.redeploy(control, &plan.target).await,
+            // The operator's validator refuses this edit.
+            _ if kind_of_workers(&plan.live) != kind_of_workers(&plan.target) => {
+                self.recreate(control, &plan.target).await
+            }
+            _ => {
+                self.api.update(&plan.job.address, |live| self.swapped(live?)).await?;
+                let event = control.restore(&plan.job).await?;
+                Ok(Event { savepoint, ..event })
+            }
+        }
+    }
+
+    /// The new spec on a stopped job, still stopped, with a ticket that will put its own settings in.
+    fn swapped(&self, live: &Value) -> Option<Value> {
+        let mut ticket = Ticket::on(live).filter(|ticket| ticket.resumed_by.is_none())?;
+        let mut object = self.plan.installers.merge(&self.plan.target, live);
+        for (name, setting) in ticket.settings.as_object_mut().into_iter().flatten() {
+            *setting = object["spec"]["job"][name].clone();
+            set(&mut object, &["spec", "job", name], live["spec"]["job"][name].clone());
+        }
+        remove(&mut object, &["spec", "job", "fromSavepoint"]);
+        json_patch::merge(&mut object, &ticket.patch());
+        Some(object)
+    }
+
+    /// Starts `manifest` from the savepoint, whatever state the job is in.
+    async fn redeploy(&self, control: &Control, manifest: &Value) -> Result<Event> {
+        let (address, savepoint) = (&self.plan.job.address, self.savepoint());
+        let nonce = json!({"spec": {"job": {"savepointRedeployNonce": control.nonce(&self.plan.job), "initialSavepointPath": savepoint}}});
+        let mut wanted = manifest.clone();
+        match &savepoint {
+            _ if self.plan.job.kind == Kind::FlinkCluster => return self.recreate(control, manifest).await,
+            // Before 1.8, the CRD drops the nonce.
+            Some(_) if self.api.get(address).await?.is_none() || self.api.dry().patch(address, &nonce).await?["spec"]["job"]["savepointRedeployNonce"].is_null() => {
+                return self.recreate(control, manifest).await;
+            }
+            Some(_) => json_patch::merge(&mut wanted, &nonce),
+            None => set(&mut wanted, &["spec", "restartNonce"], control.nonce(&self.plan.job)),
+        }
+        apply::write(self.api, &self.plan.installers, address, &wanted).await?;
+        let event = control.await_restore(&self.job_at(address).await?.1, savepoint.as_deref()).await?;
+        // Taking a nonce out is no edit, but putting an earlier one back would be.
+        let tidy = json!({"spec": {"job": {"savepointRedeployNonce": null, "initialSavepointPath": manifest["spec"]["job"]["initialSavepointPath"]}}});
+        self.api.patch(address, &tidy).await?;
+        Ok(event)
+    }
+
+    /// Deletes the job's object, keeping its volume claims, and creates it again from the savepoint.
+    async fn recreate(&self, control: &Control, manifest: &Value) -> Result<Event> {
+        let (address, savepoint, is_cluster) =
+            (&self.plan.job.address, self.savepoint(), self.plan.job.kind == Kind::FlinkCluster);
+        if let Some(old) =
+            self.api.get(address).await?.filter(|it| it.annotation(CREATED_BY) != control.attempt)
+        {
+            if is_cluster { control.dismantle(&old).await? } else { self.delete(address).await? }
+        } else if is_cluster && self.api.get(address).await?.is_none() {
+            control.dismantle(&self.plan.live).await?;
+        }
+        let mut object = manifest.clone();
+        set(&mut object, &["metadata", "annotations", CREATED_BY], control.attempt.as_str());
+        set(
+            &mut object,
+            &["spec", "job", if is_cluster { "fromSavepoint" } else { "initialSavepointPath" }],
+            savepoint.clone(),
+        );
+        self.api.update(address, |live| live.is_none().then(|| object.clone())).await?;
+        let (object, job) = self.job_at(address).await?;
+        if !is_cluster {
+            return control.await_restore(&job, savepoint.as_deref()).await;
+        }
+        // A fromSavepoint that stays would rewind the next edit, and taking it out is an edit. So we make that one.
+        if Ticket::on(&object).is_none() && object["spec"]["job"]["fromSavepoint"].is_string() {
+            said(control.await_restore(&job, savepoint.as_deref()).await?, "running", "from");
+            wait::until(self.pace.timeout, async || {
+                wait::done_if(self.job_at(address).await?.1.state == State::Running, "the job is not running")
+            })
+            .await?;
+        }
+        if object["spec"]["job"]["fromSavepoint"].is_string() {
+            said(control.stop(&job).await?, "stopped again, to take fromSavepoint out,", "at");
+        }
+        control.restore(&job).await
+    }
+
+    async fn delete(&self, address: &Address) -> Result<()> {
+        if self.api.get(address).await?.is_some_and(|job| !job.label(PROTECTED).is_empty()) {
+            self.api.patch(address, &json!({"metadata": {"labels": {PROTECTED: null}}})).await?;
+        }
+        self.api.delete(address).await?;
+        self.control("delete").gone(address).await
+    }
+
+    /// A job that crashes on its first records or its first checkpoint has looked well until then.
+    async fn prove(&self, control: &Control) -> Result<()> {
+        let address = if self.plan.strategy == Strategy::BlueGreen {
+            self.plan.other()
+        } else {
+            self.plan.job.address.clone()
+        };
+        let (since, mut running_since) = (Instant::now(), None);
+        let is_well = async || {
+            let (_, job) = self.job_at(&address).await?;
+            let flink = Flink::new(self.api, &job);
+            let has_settled = since.elapsed() >= self.pace.settle;
+            let Some(details) = flink.details().await? else {
+                return match (job.state, running_since.is_some()) {
+                    (State::Running, false) => wait::done_if(has_settled, "it has not been up for long"),
+                    (State::Running, true) => wait::done_if(false, "Flink no longer answers"),
+                    (other, _) => Ok(Progress::Failed(format!("the new job did not stay up: {other}"))),
+                };
+            };
+            let started = details["timestamps"]["RUNNING"].as_i64();
+            if !rest::runs(&details)
+                || *running_since.get_or_insert(started) != started
+                || details["timestamps"]["RESTARTING"].as_i64() > Some(0)
+            {
+                return Ok(Progress::Failed(format!(
+                    "the new job did not stay up: Flink says that it is {}, or has restarted",
+                    details.text(&["state"])
+                )));
+            }
+            let has_checkpoint = match flink.checkpoints_regularly().await? {
+                true => {
+                    flink.checkpoints().await?.is_some_and(|it| it["counts"]["completed"].as_u64() > Some(0))
+                }
+                // A savepoint shows as much, and gives the job newer state to fail over to.
+                false => {
+                    !job.stateful
+                        || (has_settled && control.savepoint(&job, None, false).await.map(|_| true)?)
+                }
+            };
+            wait::done_if(
+                has_settled && has_checkpoint && job.state == State::Running,
+                "the new job has not completed a checkpoint",
+            )
+        };
+        wait::until(self.pace.timeout + self.pace.settle, is_well).await
+    }
+
+    async fn retire(&self, control: &Control) -> Result<()> {
+        let (plan, (object, job)) = (self.plan, self.job_at(&self.plan.job.address).await?);
+        let marks =
+            json!({"metadata": {"annotations": {names::RETIRED: plan.other().name, names::JOB: plan.name}}});
+        self.api.patch(&plan.job.address, &marks).await?;
+        if plan.steps.contains(&Step::Revive) && job.state != State::Running && Ticket::on(&object).is_none()
+        {
+            // A job that doesn't run can't take a savepoint, and none of its state is wanted.
+            self.api
+                .patch(
+                    &plan.job.address,
+                    &json!({"spec": {"job": {"state": "suspended", "upgradeMode": "stateless"}}}),
+                )
+                .await?;
+            let is_stopped = async || {
+                wait::done_if(
+                    self.job_at(&plan.job.address).await?.1.state == State::Stopped,
+                    "the old colour is not stopped",
+                )
+            };
+            return wait::until(self.pace.timeout, is_stopped).await;
+        }
+        let event = said(control.stop(&job).await.map_err(Failure::resumable)?, "stopped", "at");
+        self.note(OLD, |notes| notes.stopped = Some(event)).await
+    }
+
+    /// Whether the run has been written down as retiring the old colour.
+    pub fn is_past_return(&self) -> bool {
+        self.plan.steps.iter().take(self.journal.head().step + 1).any(|step| *step == Step::Retire)
+    }
+
+    /// Leaves the old spec running, and nothing else.
+    pub async fn abort(&self) -> Result<()> {
+        let (plan, control, step) = (self.plan, self.control("back"), self.journal.head().step);
+        self.journal.update(|head| head.state = journal::State::Aborting).await?;
+        let has_reached = |wanted| plan.steps.iter().take(step + 1).any(|step| *step == wanted);
+        let old = plan.installers.manifest_of(&plan.live);
+        if has_reached(Step::Start) {
+            if self.job_at(&plan.job.address).await?.1.state == State::Stopped {
+                return Err(Failure::failed(
+                    "the old colour has been stopped, so removing the new one would leave no job",
+                )
+                .next("Resume it, or promote the new one.")
+                .resumable());
+            }
+            ui::note("Removing the new colour.");
+            self.delete(&plan.other()).await?;
+        } else if has_reached(Step::Swap) {
+            ui::note("Bringing the old spec back.");
+            let event = said(self.redeploy(&control, &old).await?, "running", "from");
+            self.note(OLD, |notes| notes.restored = Some(event)).await?;
+        } else if has_reached(Step::Stop)
+            && let Some(ticket) = Ticket::on(&self.job_at(&plan.job.address).await?.0)
+        {
+            if ticket.resumed_by.is_none() {
+                self.control("forward").stop(&plan.job).await?;
+            }
+            said(control.restore(&plan.job).await?, "running", "from");
+        } else if has_reached(Step::Patch) {
+            apply::write(self.api, &plan.installers, &plan.job.address, &old).await?;
+        }
+        self.journal.update(|head| head.state = journal::State::RolledBack).await
+    }
+}

@@ -1,0 +1,112 @@
+//! All output. Results go to stdout; progress, hints and errors to stderr.
+
+use std::io::{IsTerminal, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use anstyle::{AnsiColor, Style};
+use flink_engine::plan::redact;
+use indicatif::{MultiProgress, ProgressBar};
+use serde::Serialize;
+
+use crate::failure::{Failure, Result};
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const RED: Style = AnsiColor::Red.on_default().bold();
+pub const GREEN: Style = AnsiColor::Green.on_default();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default();
+
+/// Draws nothing without a terminal.
+static LIVE: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Makes text from files and clusters safe for one line of a terminal.
+pub fn clean(text: &str) -> String {
+    let is_unsafe =
+        |it: char| it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    redact(text)
+        .chars()
+        .map(|it| if is_unsafe(it) { it.escape_default().to_string() } else { it.to_string() })
+        .collect()
+}
+
+/// Wraps `text` at the terminal's width, but never inside a word: people copy paths.
+pub fn wrap(text: &str, first: &str, rest: &str) -> String {
+    let width = if std::io::stdout().is_terminal() { textwrap::termwidth().min(110) } else { 100 };
+    let options =
+        textwrap::Options::new(width).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&clean(text), options.initial_indent(first).subsequent_indent(rest)) + "\n"
+}
+
+/// A reader that has gone away is no reason to stop an upgrade, or to complain.
+pub fn print(text: &str) -> bool {
+    LIVE.suspend(|| anstream::stdout().write_all(text.as_bytes())).is_ok()
+}
+
+/// Prints data as it is, past the filter that takes colours out.
+pub fn print_data(text: &str) -> bool {
+    std::io::stdout().write_all(text.as_bytes()).is_ok()
+}
+
+pub fn json(value: &impl Serialize) -> String {
+    serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
+}
+
+pub fn yaml(value: &impl Serialize) -> String {
+    serde_saphyr::to_string(value).unwrap_or_default()
+}
+
+pub fn manifests(objects: &[serde_json::Value]) -> String {
+    objects.iter().map(yaml).collect::<Vec<_>>().join("---\n")
+}
+
+fn eprint(text: &str) {
+    let _ = LIVE.suspend(|| anstream::stderr().write_all(text.as_bytes()));
+}
+
+pub fn note(text: &str) {
+    eprint(&format!("{}\n", clean(text)));
+}
+
+pub fn error(message: &str, next: &str) {
+    let lines: Vec<_> = message.lines().map(clean).collect();
+    eprint(&format!("{RED}error:{RED:#} {}\n", lines.join("\n  ")));
+    if !next.is_empty() {
+        note(next);
+    }
+}
+
+/// A line that says what is going on, and on a terminal shows that it still is.
+pub struct Activity(ProgressBar);
+
+impl Activity {
+    pub fn start(text: &str) -> Self {
+        let spinner = LIVE.add(ProgressBar::new_spinner().with_message(clean(text)));
+        spinner.enable_steady_tick(Duration::from_millis(120));
+        Self(spinner)
+    }
+}
+
+impl Drop for Activity {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+        LIVE.remove(&self.0);
+    }
+}
+
+/// Asks whether to go on. Without a terminal there is nobody to ask.
+pub fn confirm(question: &str) -> Result<()> {
+    if !std::io::stdin().is_terminal() {
+        return Err(Failure::cannot(
+            "there is no terminal to ask on, so nothing was written",
+            "Pass --yes to go ahead.",
+        ));
+    }
+    eprint(&format!("{BOLD}{question}{BOLD:#} [y/N] "));
+    let mut answer = String::new();
+    let _ = std::io::stdin().read_line(&mut answer);
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::failed("cancelled; nothing was written")),
+    }
+}

@@ -1,0 +1,207 @@
+//! `/validate` and `/mutate`: AdmissionReview v1.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use flink_api::{Api, Query};
+use flink_engine::crd::is_crd;
+use flink_engine::guard::{self, Lookup, Request, catalogue, hooks, templates};
+use flink_engine::manifest::Object;
+use flink_engine::report::{Finding, Severity};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::server::{Refusal, Reply, SMALL};
+use crate::state::State;
+use crate::{crd_guard, exemptions};
+
+/// For one request of a look-up, so that a review ends before the API server gives up on it.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(hooks::TIMEOUT / 2);
+/// The findings that one answer spells out.
+const MOST_LINES: usize = 12;
+
+#[derive(Deserialize)]
+struct Review {
+    request: Request,
+}
+
+async fn parse(state: &Arc<State>, body: Bytes) -> Result<Arc<Request>, Refusal> {
+    let is_small = body.len() <= SMALL;
+    let work = move || serde_json::from_slice::<Review>(&body);
+    let review = if is_small { work() } else { state.compute(work).await.ok_or_else(Refusal::crashed)? };
+    let request = review.map_err(Refusal::malformed)?.request;
+    let is_whole =
+        !request.uid.is_empty() && request.subject().is_object() && !request.subject().kind().is_empty();
+    if is_whole {
+        Ok(Arc::new(request))
+    } else {
+        Err(Refusal::malformed("the request lacks its uid or its object"))
+    }
+}
+
+fn lookups(state: &State, may_look_up: bool) -> Option<Api> {
+    state.api.as_ref().filter(|_| may_look_up).map(|api| api.with_timeout(LOOKUP_TIMEOUT))
+}
+
+pub async fn validate(state: &Arc<State>, body: Bytes, may_look_up: bool) -> Result<Reply, Refusal> {
+    let (request, rules, api) = (parse(state, body).await?, state.rules.get(), lookups(state, may_look_up));
+    if is_crd(request.subject()) {
+        let is_guarded = rules.guards(request.subject().name()) && !request.old_object.is_null();
+        let is_ours = exemptions::is_run(&request, api.as_ref()).await;
+        let findings = if is_guarded && !is_ours {
+            crd_guard::review(state, &request, api.as_ref()).await?
+        } else {
+            Vec::new()
+        };
+        return Ok(decide(state, &request, api.as_ref(), findings, None).await);
+    }
+    let (facts, unseen) = match look_up(api.as_ref(), guard::lookups(&request, &rules)).await {
+        Ok(facts) => (facts, None),
+        Err(unseen) => (Vec::new(), Some(unseen)),
+    };
+    let findings = guard::review(&request, &rules, &facts).into_iter().chain(unseen).collect();
+    let reply = decide(state, &request, api.as_ref(), findings, None).await;
+    if let (Some(api), "allowed", false) = (api, reply.outcome, request.dry_run == Some(true)) {
+        pin_later(api, templates::waiting_for_pin(&request, &rules, &facts));
+    }
+    Ok(reply)
+}
+
+/// A referrer that was created before its template gets its pin from `/mutate`, on a write that changes nothing.
+fn pin_later(api: Api, referrers: Vec<flink_engine::address::Address>) {
+    if referrers.is_empty() {
+        return;
+    }
+    tokio::spawn(async move {
+        // The template is stored only after its review.
+        for pause in [200, 3000].map(Duration::from_millis) {
+            tokio::time::sleep(pause).await;
+            for referrer in &referrers {
+                if let Err(error) = api.patch(referrer, &json!({})).await {
+                    tracing::warn!(%error, "could not pin a template");
+                }
+            }
+        }
+    });
+}
+
+async fn look_up(api: Option<&Api>, lookups: Vec<Lookup>) -> Result<Vec<Value>, Finding> {
+    let mut facts = Vec::new();
+    for Lookup { address, labels } in lookups {
+        let unseen = |cause: String| {
+            Finding::new(
+                &catalogue::NOT_LOOKED_UP,
+                format!("this write was not checked against {}: {cause}", address.plural),
+            )
+        };
+        let api = api.ok_or_else(|| unseen("the webhook can't look them up".to_owned()))?;
+        // With credentials, a failure is an outage, and the guard fails closed. Namespaces aren't ours to hold up.
+        let severity = if labels.is_empty() { Severity::Error } else { Severity::Warning };
+        facts.extend(
+            api.list(&address, Query::labelled(labels))
+                .await
+                .map_err(|error| Finding { severity, ..unseen(error.to_string()) })?,
+        );
+    }
+    Ok(facts)
+}
+
+pub async fn mutate(
+    state: &Arc<State>,
+    body: Bytes,
+    may_look_up: bool,
+    shapes: &[&str],
+) -> Result<Reply, Refusal> {
+    let (request, rules, api) = (parse(state, body).await?, state.rules.get(), lookups(state, may_look_up));
+    let (mut object, mut findings) = (request.object.clone(), Vec::new());
+    if object.is_object() {
+        guard::keep_stash(&request, &mut object);
+        if let [from, to] = shapes {
+            findings = guard::convert_on_apply(&mut object, &rules, [from, to]);
+        }
+    }
+    if let Some(address) = templates::template_to_pin(&request, &rules) {
+        let template = match &api {
+            Some(api) => api
+                .get(&address)
+                .await
+                .map_err(|error| Refusal(axum::http::StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?,
+            None => None,
+        };
+        templates::pin(&request, &rules, template.as_ref(), &mut object);
+    }
+    let patch = Some(json_patch::diff(&request.object, &object)).filter(|patch| !patch.is_empty());
+    Ok(decide(state, &request, api.as_ref(), findings, patch.map(|patch| json!(patch))).await)
+}
+
+async fn decide(
+    state: &State,
+    request: &Request,
+    api: Option<&Api>,
+    mut findings: Vec<Finding>,
+    patch: Option<Value>,
+) -> Reply {
+    let (subject, user) = (request.subject(), request.user());
+    let is_error = |finding: &Finding| finding.severity == Severity::Error;
+    let overrides = request.overrides();
+    for finding in findings.iter_mut().filter(|it| is_error(it) && overrides.contains(&it.rule.as_str())) {
+        tracing::warn!(
+            rule = finding.rule,
+            user,
+            object = subject.title(),
+            dry_run = request.dry_run,
+            "rule overridden"
+        );
+        (finding.severity, finding.fix) = (Severity::Warning, "Overridden for this write.".to_owned());
+    }
+    if findings.iter().any(is_error) {
+        match exemptions::of(state, request, api).await {
+            Some(exemptions::Exemption::Own) => findings.clear(),
+            Some(exemptions::Exemption::Audit) => {
+                findings.iter_mut().filter(|it| is_error(it)).for_each(|finding| {
+                    tracing::warn!(rule = finding.rule, user, object = subject.title(), "would be denied");
+                    (finding.severity, finding.message) =
+                        (Severity::Warning, format!("{}; denied but for audit mode", finding.message));
+                })
+            }
+            None => {}
+        }
+    }
+    let (errors, warnings): (Vec<_>, Vec<_>) = findings.into_iter().partition(is_error);
+    let lines = |findings: &[Finding]| findings.iter().take(MOST_LINES).map(guard::line).collect::<Vec<_>>();
+    let mut response = json!({"uid": request.uid, "allowed": errors.is_empty()});
+    if !warnings.is_empty() {
+        response["warnings"] = lines(&warnings).into();
+    }
+    if errors.is_empty() {
+        if let Some(patch) = patch {
+            (response["patchType"], response["patch"]) =
+                ("JSONPatch".into(), BASE64_STANDARD.encode(patch.to_string()).into());
+        }
+    } else {
+        let rules: std::collections::BTreeSet<_> =
+            errors.iter().map(|finding| finding.rule.as_str()).collect();
+        let mut message = lines(&errors);
+        message
+            .extend((errors.len() > MOST_LINES).then(|| format!("and {} more.", errors.len() - MOST_LINES)));
+        if rules.iter().all(|rule| !catalogue::FIRM.contains(rule)) {
+            let names = rules.iter().copied().collect::<Vec<_>>().join(", ");
+            message.push(format!(
+                "To do it anyway, add the annotation {}: \"{names}: YOUR REASON\"",
+                guard::OVERRIDE
+            ));
+        }
+        response["status"] =
+            json!({"code": 403, "reason": "Forbidden", "message": format!("\n{}", message.join("\n"))});
+        for rule in rules {
+            state.metrics.denials.get_or_create(&[("rule", rule.to_owned())]).inc();
+            tracing::info!(rule, user, object = subject.title(), operation = request.operation, "denied");
+        }
+    }
+    let review =
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+    Reply { outcome: if errors.is_empty() { "allowed" } else { "denied" }, body: review.to_string().into() }
+}

@@ -130,6 +130,13 @@ impl Api {
         self.json(Request::get(path), None, &|| action.to_owned()).await
     }
 
+    /// GETs any path, or POSTs bytes to it, and returns the answer as it came.
+    pub async fn exchange(&self, path: &str, body: Option<Vec<u8>>) -> Result<Vec<u8>> {
+        let request =
+            if body.is_some() { Request::post(path).header(CONTENT_TYPE, JSON) } else { Request::get(path) };
+        self.send(request, body.unwrap_or_default(), &|| format!("call {path}")).await
+    }
+
     /// POSTs JSON to any path.
     pub async fn post_path(&self, path: &str, body: &Value, action: &str) -> Result<Value> {
         self.json(Request::post(path).header(CONTENT_TYPE, JSON), Some(body), &|| action.to_owned()).await

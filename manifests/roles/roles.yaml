@@ -1,0 +1,86 @@
+# Roles for the plugin's users. Bind each with a ClusterRoleBinding, and its `-secrets` companion with a RoleBinding
+# in kubectl-flink (journals) and in the operator's namespace (its Secrets, and Helm's records).
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: kubectl-flink
+---
+# For check, upgrade --dry-run, status and history.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-flink-planner
+rules:
+  - apiGroups: [flink.apache.org, flinkoperator.k8s.io]
+    resources: ["*"]
+    verbs: [get, list]
+  - apiGroups: [apiextensions.k8s.io, admissionregistration.k8s.io, rbac.authorization.k8s.io, apps, cert-manager.io]
+    resources: ["*"]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [namespaces, nodes, serviceaccounts, configmaps, services, services/proxy]
+    verbs: [get, list]
+  - apiGroups: [argoproj.io, kustomize.toolkit.fluxcd.io, helm.toolkit.fluxcd.io]
+    resources: [applications, kustomizations, helmreleases]
+    verbs: [list]
+  # To ask the webhook for its verdict.
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["https:flink-webhook:443"]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-flink-planner-secrets
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list]
+---
+# For every command but install and uninstall. Whoever may replace an operator's roles can grant any right,
+# so treat this as an administrator's role.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-flink-upgrader
+rules:
+  - apiGroups: [flink.apache.org, flinkoperator.k8s.io]
+    resources: ["*"]
+    verbs: [get, list, create, update, patch, delete]
+  - apiGroups: [apiextensions.k8s.io, admissionregistration.k8s.io, cert-manager.io]
+    resources: ["*"]
+    verbs: [get, list, create, update, patch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: ["*"]
+    verbs: [get, list, create, update, patch, escalate, bind]
+  - apiGroups: [""]
+    resources: [namespaces, serviceaccounts, persistentvolumeclaims]
+    verbs: [get, list, create, update, patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+  # Flink's REST API and the webhook.
+  - apiGroups: [""]
+    resources: [services/proxy]
+    verbs: [get, create]
+  # The operator, probe pods, and jobs' children.
+  - apiGroups: ["", apps, batch, policy, autoscaling, networking.k8s.io]
+    resources: [pods, services, configmaps, deployments, replicasets, statefulsets, controllerrevisions, jobs,
+                poddisruptionbudgets, horizontalpodautoscalers, ingresses]
+    verbs: [get, list, create, update, patch, delete]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  - apiGroups: [argoproj.io, kustomize.toolkit.fluxcd.io, helm.toolkit.fluxcd.io]
+    resources: [applications, kustomizations, helmreleases]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-flink-upgrader-secrets
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, create, update, patch, delete]

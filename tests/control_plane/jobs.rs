@@ -1,0 +1,98 @@
+//! `savepoint`, `suspend` and `resume`, and statuses that lie.
+
+use flink_engine::address::Address;
+use flink_engine::manifest::Object;
+use flink_tests::fixtures::{self, address, apache, job, patched};
+use flink_tests::{Stage, eventually};
+use serde_json::json;
+
+#[test]
+fn saves_stops_and_resumes_by_name_and_by_label() {
+    let labelled = |name| {
+        patched(
+            &job(name),
+            json!({"metadata": {"labels": {"team": "ads"}}, "spec": {"job": {"upgradeMode": "last-state"}}}),
+        )
+    };
+    let (cluster, stage) = Stage::running(&apache("1.15.0"), &[labelled("a"), labelled("b"), job("other")]);
+    let before = cluster.get(&address(&job("a")));
+    cluster.flink(&["savepoint", "a"]).exits(2).says("--yes");
+    cluster.flink(&["savepoint", "nothing", "--yes"]).exits(2).says("no job nothing");
+    let saved = cluster.flink(&["savepoint", "flinkdep/a", "--yes", "-o", "json"]).exits(0).json();
+    assert_eq!(
+        (&saved[0]["proof"], &cluster.get(&address(&job("a")))["metadata"]["generation"]),
+        (&json!("flink"), &before["metadata"]["generation"])
+    );
+
+    cluster.flink(&["suspend", "-l", "team=ads", "--yes"]).exits(0).says("default/b: stopped at file:");
+    assert_eq!(stage.running_jobs(), ["other"]);
+    cluster
+        .flink(&["resume", "-A", "-l", "team=ads", "--yes"])
+        .exits(0)
+        .says("default/a: running from file:");
+    ["a", "b"].iter().for_each(|name| stage.assert_state_kept(name));
+    assert_eq!(cluster.get(&address(&job("a")))["spec"], before["spec"]);
+    cluster.flink(&["resume", "a", "--yes"]).exits(0).says("already running");
+    assert_eq!(cluster.kubectl(&["flink", "__complete", "suspend", "o"]).stdout, "other\n:4\n");
+}
+
+#[test]
+fn stale_and_lying_statuses_never_pass_for_success() {
+    let faulty =
+        |fault: &str| patched(&job(fault), json!({"metadata": {"annotations": {"test/fault": fault}}}));
+    let (cluster, stage) = Stage::running(
+        &apache("1.15.0"),
+        &[job("stale-savepoint"), faulty("other-savepoint"), faulty("starts-empty"), faulty("stop-fails")],
+    );
+    let run = |verb: &str, name: &str| cluster.flink(&[verb, name, "--yes", "--timeout=5s"]);
+
+    run("suspend", "stop-fails").exits(1).says("could not stop it");
+    eventually("the request is withdrawn", || {
+        cluster.get(&address(&job("stop-fails")))["spec"] == job("")["spec"]
+    });
+    assert_eq!((stage.starts("stop-fails"), stage.running_jobs().len()), (1, 4));
+
+    run("suspend", "stale-savepoint").exits(0);
+    run("resume", "stale-savepoint").exits(0);
+    cluster.submit(&["apply"], &[faulty("stale-savepoint")]).exits(0);
+    run("suspend", "stale-savepoint").exits(1).says("no new savepoint").says("left stopped");
+    run("resume", "stale-savepoint").exits(1);
+    assert_eq!(stage.starts("stale-savepoint"), 2, "it must not be started from the stale savepoint");
+
+    run("suspend", "other-savepoint").exits(1).says("but Flink stopped it at");
+    run("suspend", "starts-empty").exits(0);
+    run("resume", "starts-empty").exits(1).says("WITHOUT its state");
+}
+
+#[test]
+fn without_flink_the_proof_is_weaker_and_says_so() {
+    let (cluster, stage) = Stage::running(&apache("1.15.0"), &[job("counter")]);
+    cluster.patch(
+        &address(&job("counter")),
+        json!({"spec": {"flinkConfiguration": {"security.ssl.rest.enabled": "true", "rest.port": "1"}}}),
+    );
+    eventually("the edit is rolled out", || {
+        stage.starts("counter") == 2
+            && cluster.get(&address(&job("counter")))["status"]["observedGeneration"] == 2
+    });
+    for verb in ["savepoint", "suspend", "resume"] {
+        cluster.flink(&[verb, "counter", "--yes"]).exits(0).says("weaker proof");
+    }
+    let snapshots = cluster.list(&Address::new("flink.apache.org/v1beta1", "flinkstatesnapshots"), "");
+    assert_eq!(snapshots[0].at(&["spec", "savepoint", "disposeOnDelete"]), false);
+    stage.assert_state_kept("counter");
+}
+
+#[test]
+fn a_flink_cluster_whose_stop_fails_keeps_running_with_its_settings() {
+    let job = patched(
+        &fixtures::flink_cluster("counter"),
+        json!({"metadata": {"annotations": {"test/fault": "stop-fails"}}}),
+    );
+    let (cluster, stage) = Stage::running(&fixtures::spotify("v0.5.9"), std::slice::from_ref(&job));
+    cluster.flink(&["suspend", "counter", "--yes"]).exits(1).says("savepoint failed");
+    assert_eq!(
+        (&cluster.get(&address(&job))["spec"]["job"], stage.running_jobs().len()),
+        (&job["spec"]["job"], 1)
+    );
+}

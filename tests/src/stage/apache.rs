@@ -1,0 +1,136 @@
+//! The Apache operator's part, with the status that each release writes.
+
+use flink_api::Query;
+use flink_engine::address::Address;
+use flink_engine::manifest::Object;
+use flink_engine::operators::Release::Numbered;
+use serde_json::{Value, json};
+
+use super::Operator;
+use crate::fixtures::patched;
+
+/// The spec that the status says was last acted on.
+fn recorded(object: &Value) -> Value {
+    match &object["status"]["reconciliationStatus"]["lastReconciledSpec"] {
+        Value::String(text) => serde_json::from_str::<Value>(text).unwrap_or_default()["spec"].take(),
+        other => other.clone(),
+    }
+}
+
+/// Without the fields that restart nothing.
+fn essence(spec: &Value) -> Value {
+    let ignored = json!({"upgradeMode": null, "initialSavepointPath": null, "savepointTriggerNonce": null, "savepointRedeployNonce": null, "state": null});
+    patched(spec, json!({"job": spec.get("job").map(|_| ignored)}))
+}
+
+impl Operator<'_> {
+    pub(super) async fn apache_jobs(&self) -> flink_api::Result<()> {
+        let version = if self.release < Numbered(1, 0, 0) {
+            "flink.apache.org/v1alpha1"
+        } else {
+            "flink.apache.org/v1beta1"
+        };
+        let mut objects = self.api.list(&Address::new(version, "flinkdeployments"), Query::ALL).await?;
+        objects.extend(self.api.list(&Address::new(version, "flinksessionjobs"), Query::ALL).await?);
+        self.flink()
+            .cancel(|job| !objects.is_empty() && objects.iter().all(|object| object.uid() != job.owner));
+        for object in &objects {
+            self.reconcile(object).await?;
+        }
+        for snapshot in self
+            .api
+            .list(&Address::new(version, "flinkstatesnapshots"), Query::ALL)
+            .await?
+            .iter()
+            .filter(|it| it["status"].is_null())
+        {
+            let job = objects.iter().find(|it| snapshot["spec"]["jobReference"]["name"] == it.name());
+            let path = job
+                .and_then(|job| self.flink().savepoint(job.text(&["status", "jobStatus", "jobId"]), false));
+            self.write_status(
+                snapshot,
+                json!({"state": if path.is_some() { "COMPLETED" } else { "FAILED" }, "path": path}),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    fn record(&self, object: &Value, spec: &Value) -> Value {
+        let record = json!({"spec": spec, "resource_metadata": {"apiVersion": object["apiVersion"], "firstDeployment": false}});
+        match self.release {
+            Numbered(0, ..) => json!({"reconciliationStatus": {"success": true, "lastReconciledSpec": spec}}),
+            _ => {
+                json!({"observedGeneration": object["metadata"]["generation"], "reconciliationStatus": {"state": "DEPLOYED", "lastReconciledSpec": record.to_string()}})
+            }
+        }
+    }
+
+    async fn reconcile(&self, object: &Value) -> flink_api::Result<()> {
+        let (spec, was, fault) = (&object["spec"], recorded(object), object.annotation("test/fault"));
+        let (status, id) = (&object["status"]["jobStatus"], object.text(&["status", "jobStatus", "jobId"]));
+        self.flink().job(id).into_iter().for_each(|job| fault.clone_into(&mut job.fault));
+        let (is_suspended, wants_stop) =
+            (was["job"]["state"] == "suspended", spec["job"]["state"] == "suspended");
+        let nonce = &spec["job"]["savepointRedeployNonce"];
+        let is_stateful = matches!(spec["job"].text(&["upgradeMode"]), "savepoint" | "last-state");
+        let mut savepoint = status["upgradeSavepointPath"]
+            .as_str()
+            .or(status["savepointInfo"]["lastSavepoint"]["location"].as_str())
+            .map(str::to_owned);
+
+        let redeploys = was.is_null() || (!nonce.is_null() && *nonce != was["job"]["savepointRedeployNonce"]);
+        let restarts = essence(spec) != essence(&was);
+        let mut change = self.record(object, spec);
+        let runs = self.flink().job(id).is_some_and(|job| job.runs());
+        if redeploys {
+            savepoint = spec["job"]["initialSavepointPath"].as_str().map(str::to_owned);
+        } else if !is_suspended && (wants_stop || restarts) {
+            if is_stateful && runs && fault != "stale-savepoint" {
+                savepoint = self.flink().savepoint(id, true);
+                if savepoint.is_none() {
+                    return self.write_status(object, json!({"error": format!("savepoint failed at generation {}", object["metadata"]["generation"])})).await;
+                }
+            }
+            if fault == "other-savepoint" {
+                savepoint = Some("file:/state/checkpoints/chk-7".to_owned());
+            }
+            self.flink().cancel(|job| job.id == id);
+            change["jobStatus"] =
+                json!({"state": if self.release < Numbered(1, 0, 0) { "SUSPENDED" } else { "FINISHED" }});
+        } else if wants_stop || !is_suspended {
+            return self.write_status(object, change).await;
+        }
+        if !wants_stop {
+            json_patch::merge(
+                &mut change,
+                &self.deploy(object, savepoint.as_deref().filter(|_| is_stateful || redeploys)).await?,
+            );
+        }
+        let saved = match self.release < Numbered(1, 10, 0) {
+            true => {
+                json!({"savepointInfo": {"lastSavepoint": savepoint.map(|path| json!({"location": path, "timeStamp": 1}))}})
+            }
+            false => json!({"upgradeSavepointPath": savepoint}),
+        };
+        json_patch::merge(&mut change, &json!({"jobStatus": saved}));
+        self.write_status(object, change).await
+    }
+
+    async fn deploy(&self, object: &Value, savepoint: Option<&str>) -> flink_api::Result<Value> {
+        let image = object.text(&["spec", "image"]);
+        if object.kind() == "FlinkDeployment" {
+            self.new_manager(object, &format!("{}-rest", object.name()), json!({"app": object.name()}))
+                .await?;
+        }
+        Ok(match object["spec"].get("job") {
+            _ if image.contains("missing") || self.is_clumsy => {
+                json!({"jobManagerDeploymentStatus": "ERROR", "jobStatus": {"state": "RECONCILING"}})
+            }
+            Some(_) => {
+                json!({"jobManagerDeploymentStatus": "READY", "jobStatus": {"state": "RUNNING", "jobId": self.flink().start(object, image, savepoint)}})
+            }
+            None => json!({"jobManagerDeploymentStatus": "READY"}),
+        })
+    }
+}

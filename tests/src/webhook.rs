@@ -1,0 +1,83 @@
+//! Our real webhook, outside the cluster.
+
+use flink_api::Api;
+use flink_engine::address::Address;
+use flink_engine::manifest::Object;
+use serde_json::json;
+
+use crate::cluster::RUNTIME;
+use crate::control_plane::write_certificate;
+use crate::process::free_port;
+use crate::{Cluster, Process, eventually};
+
+/// A running `flink-webhook`.
+pub struct Webhook {
+    /// `None` while it is stopped.
+    pub process: Option<Process>,
+    /// Where it listens.
+    pub port: u16,
+    /// A connection to it.
+    pub api: Api,
+    arguments: Vec<String>,
+}
+
+impl Webhook {
+    /// Starts a server with credentials for `cluster`, which doesn't know of it.
+    pub fn start(cluster: &Cluster, arguments: &[&str]) -> Self {
+        write_certificate(cluster.folder.path(), "webhook");
+        let port = free_port();
+        let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse().expect("it is a URL"));
+        config.root_cert_file = Some(cluster.path("webhook-ca.crt"));
+        let api = RUNTIME.block_on(async { Api::new(config, "test") }).expect("a client can be made");
+        let mut webhook = Self {
+            process: None,
+            port,
+            api,
+            arguments: arguments.iter().map(|it| (*it).to_owned()).collect(),
+        };
+        webhook.restart(cluster);
+        webhook
+    }
+
+    /// Starts a server, registers it, and waits until the API server calls it. `arguments` go to both programs.
+    pub fn install(cluster: &Cluster, arguments: &[&str]) -> Self {
+        let webhook = Self::start(cluster, arguments);
+        let ca = cluster.path("webhook-ca.crt").display().to_string();
+        cluster
+            .flink(&[&["install", "--url", &webhook.url(), "--ca-file", &ca], arguments].concat())
+            .exits(0);
+        let probe = cluster
+            .store(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "probe-"}}));
+        eventually("the API server calls the webhook", || {
+            let _ = cluster.call(cluster.api.dry().delete(&Address::core("namespaces").named(probe.name())));
+            webhook.metrics(cluster).contains("endpoint=\"validate\"")
+        });
+        webhook
+    }
+
+    /// Its base URL.
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    /// Starts it again at the same address.
+    pub fn restart(&mut self, cluster: &Cluster) {
+        self.process = None;
+        let mut command = cluster.command("flink-webhook");
+        command.current_dir(cluster.folder.path()).args(["--listen", &format!("127.0.0.1:{}", self.port)]);
+        command.args(["--tls-cert", "webhook.crt", "--tls-key", "webhook.key"]).args(&self.arguments);
+        self.process = Some(Process::logged(&mut command, &cluster.path("webhook.log")));
+        eventually("the webhook is ready", || cluster.call(self.api.get_path("/readyz", "look")).is_ok());
+    }
+
+    /// What `/metrics` says.
+    pub fn metrics(&self, cluster: &Cluster) -> String {
+        String::from_utf8_lossy(&cluster.call(self.api.exchange("/metrics", None)).expect("it answers"))
+            .into_owned()
+    }
+
+    /// What it has logged.
+    pub fn log(&self, cluster: &Cluster) -> String {
+        std::fs::read_to_string(cluster.path("webhook.log")).unwrap_or_default()
+    }
+}

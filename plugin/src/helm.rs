@@ -133,8 +133,14 @@ impl Helm {
         let start = output.iter().position(|byte| *byte == b'{').unwrap_or_default();
         let rendered: Value = serde_json::from_slice(&output[start..])
             .map_err(|error| manifest::Error::new("helm's output", error))?;
-        let templated =
+        let mut templated =
             input::checked(manifest::parse(chart, rendered.text(&["manifest"]).as_bytes())?, chart)?;
+        // Helm adds these as it applies, not as it renders.
+        let ownership = json!({"metadata": {
+            "labels": {"app.kubernetes.io/managed-by": "Helm"},
+            "annotations": {"meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": namespace},
+        }});
+        templated.iter_mut().for_each(|it| json_patch::merge(&mut it.object, &ownership));
         let mut crds = Vec::new();
         let is_manifest = |name: &str| {
             Path::new(name).extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json")

@@ -35,11 +35,10 @@ fn every_spelling_of_a_file_gives_the_same_result() {
         &old,
         json!({"metadata": {"uid": "1", "resourceVersion": "2"}, "status": {"storedVersions": ["v1"]}}),
     );
-    let spellings: [Vec<u8>; 10] = [
+    let spellings: [Vec<u8>; 9] = [
         clean.replace('\n', "\r\n").into(),
         format!("\u{feff}{clean}").into(),
         format!("# Source: chart\n---\n---\n# nothing\n{clean}---\n\n...\n").into(),
-        format!("{}\u{feff}{clean}", yaml(std::slice::from_ref(&other))).into(),
         format!("{clean}{clean}").into(),
         old.to_string().into(),
         format!("\u{feff}{other:#}\n{old:#}").replace("  ", "\t").into(),

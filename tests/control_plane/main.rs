@@ -20,7 +20,7 @@ mod upgrade;
 mod verdict;
 
 /// Flags for a run that needn't wait for slow things.
-const QUICKLY: [&str; 4] = ["--yes", "--settle=0s", "--timeout=30s", "--lock-seconds=2"];
+const QUICKLY: [&str; 3] = ["--yes", "--settle=0s", "--timeout=30s"];
 
 fn quickly<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
     [arguments, &QUICKLY].concat()

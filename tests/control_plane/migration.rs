@@ -1,1 +1,245 @@
-//! x
+//! Migrations between real releases' CRDs, from `$CORPUS`, while another client writes.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use flink_engine::address::Address;
+use flink_engine::manifest::{Object, remove};
+use flink_tests::fixtures::{self, address, apache, first_job, flink_cluster, job, patched, reconciled};
+use flink_tests::{Cluster, Outcome, Webhook, corpus, eventually};
+use serde_json::{Value, json};
+
+use crate::quickly;
+
+/// A release's CRDs, with an operator that is scaled to zero.
+fn release(corpus: &Path, name: &str, image: &str) -> Vec<Value> {
+    let mut operator = fixtures::operator(image);
+    operator.last_mut().unwrap()["spec"]["replicas"] = 0.into();
+    let crds = fixtures::read(corpus.join(name).join("crds.yaml"));
+    crds.iter().map(|crd| flink_engine::crd::lift(crd).into_owned()).chain(operator).collect()
+}
+
+fn real_apache(corpus: &Path, number: &str) -> Vec<Value> {
+    release(corpus, &format!("apache/{number}"), &format!("apache/flink-kubernetes-operator:{number}"))
+}
+
+fn upgrade(cluster: &Cluster, release: &[Value], flags: &[&str]) -> Outcome {
+    cluster.flink(&quickly(
+        &[&["upgrade", "-f", &cluster.manifests("release.yaml", release), "--no-savepoints"], flags].concat(),
+    ))
+}
+
+/// Runs `work` while a client adds labels to `object` at whichever version answers. Returns it as it is at `version`.
+fn while_written(cluster: &Cluster, object: &Value, version: &str, work: impl FnOnce()) -> Value {
+    let at =
+        |version| address(&patched(object, json!({"apiVersion": format!("{}/{version}", object.group())})));
+    let done = AtomicBool::new(false);
+    let acknowledged: Vec<_> = std::thread::scope(|scope| {
+        let write = |label: &String| {
+            std::thread::sleep(std::time::Duration::from_millis(40));
+            let patch = json!({"metadata": {"labels": {label: "a"}}});
+            [object.version(), version]
+                .into_iter()
+                .any(|version| cluster.call(cluster.api.patch(&at(version), &patch)).is_ok())
+        };
+        let done = &done;
+        let writer = scope.spawn(move || {
+            (0..3000)
+                .take_while(|_| !done.load(Ordering::Relaxed))
+                .map(|it| format!("write-{it}"))
+                .filter(write)
+                .collect()
+        });
+        let worked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        done.store(true, Ordering::Relaxed);
+        worked.unwrap();
+        writer.join().unwrap()
+    });
+    let after = cluster.get(&at(version));
+    assert!(
+        !acknowledged.is_empty() && acknowledged.iter().all(|label| after.label(label) == "a"),
+        "{after}"
+    );
+    assert_eq!(after.uid(), object.uid());
+    after
+}
+
+fn child_of(cluster: &Cluster, owner: &Value) -> Address {
+    let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner.kind(), "name": owner.name(), "uid": owner.uid()});
+    let labels = json!({"app": owner.name(), "cluster": owner.name()});
+    let metadata = json!({"name": owner.name(), "namespace": "default", "labels": labels, "ownerReferences": [reference]});
+    address(&cluster.store(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})))
+}
+
+/// Listing, server-side apply and cascading delete still work.
+fn stays_usable(cluster: &Cluster, object: &Value, child: &Address) {
+    assert_eq!(cluster.list(&address(object).named(""), "").len(), 1);
+    let manifest = json!({"apiVersion": object["apiVersion"], "kind": object.kind(), "metadata": {"name": object.name(), "namespace": "default"}, "spec": object["spec"]});
+    cluster.submit(&["apply", "--server-side"], std::slice::from_ref(&manifest)).exits(0);
+    assert_eq!(cluster.get(child)["metadata"]["ownerReferences"][0]["apiVersion"], object["apiVersion"]);
+    cluster.submit(&["delete"], &[manifest]).exits(0);
+    flink_tests::within(120, "the child is collected", || cluster.get(child).is_null().then_some(()));
+}
+
+fn with_and_without_the_webhook(scenario: impl Fn(&Path, &Cluster) + Sync) {
+    let Some(corpus) = corpus() else { return };
+    std::thread::scope(|scope| {
+        for has_webhook in [true, false] {
+            let (scenario, corpus) = (&scenario, &corpus);
+            scope.spawn(move || {
+                let cluster = Cluster::with_controllers();
+                let _webhook = has_webhook.then(|| Webhook::install(&cluster, &[]));
+                scenario(corpus, &cluster);
+            });
+        }
+    });
+}
+
+#[test]
+fn apache_0_1_0_to_1_15_0_and_retire() {
+    with_and_without_the_webhook(|corpus, cluster| {
+        cluster.install(&real_apache(corpus, "0.1.0"));
+        let suspended = patched(
+            &first_job("a"),
+            json!({"spec": {"flinkVersion": "v1_14", "job": {"state": "suspended"}}}),
+        );
+        cluster.install(std::slice::from_ref(&suspended));
+        let new = real_apache(corpus, "1.15.0");
+        upgrade(cluster, &new, &[]).exits(1).says("1.14");
+        let spec =
+            cluster.patch(&address(&suspended), json!({"spec": {"flinkVersion": "v1_15"}}))["spec"].take();
+        let status = json!({"jobManagerDeploymentStatus": "MISSING", "reconciliationStatus": {"success": true, "lastReconciledSpec": spec},
+            "jobStatus": {"jobId": "1", "state": "SUSPENDED", "savepointInfo": {"lastSavepoint": {"location": "s3://a/1", "timeStamp": 1}}}});
+        let before =
+            cluster.call(cluster.api.patch_status(&address(&suspended), &json!({"status": status}))).unwrap();
+        let child = child_of(cluster, &before);
+        let after = while_written(cluster, &before, "v1beta1", || {
+            upgrade(cluster, &new, &[]).exits(0);
+            cluster.flink(&quickly(&["retire"])).exits(0);
+        });
+        let record: Value =
+            serde_json::from_str(after.text(&["status", "reconciliationStatus", "lastReconciledSpec"]))
+                .unwrap();
+        assert_eq!((&after["spec"], &record["spec"]), (&spec, &spec));
+        assert_eq!(after["status"]["jobStatus"]["upgradeSavepointPath"], "s3://a/1");
+        let shipped = new.iter().find(|it| it.name().starts_with("flinkdeployments.")).unwrap();
+        let live = cluster.get(&address(shipped));
+        assert!(live["spec"]["versions"] == shipped["spec"]["versions"]);
+        assert_eq!(live["status"]["storedVersions"], json!(["v1beta1"]));
+        stays_usable(cluster, &after, &child);
+    });
+}
+
+#[test]
+fn apache_1_15_0_back_to_1_9_0() {
+    with_and_without_the_webhook(|corpus, cluster| {
+        cluster.install(&real_apache(corpus, "1.15.0"));
+        let nested = json!({"spec": {"flinkVersion": "v1_19", "flinkConfiguration": {"restart-strategy": {"type": "none"}}, "job": {"state": "suspended"}}});
+        let before = cluster.store(&reconciled(&patched(&job("a"), nested), "FINISHED", Some("s3://a/1")));
+        let child = child_of(cluster, &before);
+        let after = while_written(cluster, &before, "v1beta1", || {
+            drop(upgrade(cluster, &real_apache(corpus, "1.9.0"), &[]).exits(0))
+        });
+        assert_eq!(after["spec"]["flinkConfiguration"]["restart-strategy.type"], "none");
+        assert_eq!(after["status"]["jobStatus"]["savepointInfo"]["lastSavepoint"]["location"], "s3://a/1");
+        stays_usable(cluster, &after, &child);
+    });
+}
+
+fn to_spotify_0_6_0(from: &str, image: &str, version: &str, job_status: &Value) {
+    with_and_without_the_webhook(|corpus, cluster| {
+        cluster.install(&release(corpus, &format!("flinkcluster/{from}"), image));
+        let part = json!({"name": "a", "state": "Deleted"});
+        let workloads = if version == "v1alpha1" {
+            ["jobManagerDeployment", "taskManagerDeployment"]
+        } else {
+            ["jobManagerStatefulSet", "taskManagerStatefulSet"]
+        };
+        let components = json!({"configMap": part, "jobManagerService": part, workloads[0]: part, workloads[1]: part, "job": job_status});
+        let mut stopped = patched(
+            &flink_cluster("a"),
+            json!({"apiVersion": format!("flinkoperator.k8s.io/{version}"), "status": {"state": "Stopped", "components": components}}),
+        );
+        if version == "v1alpha1" {
+            remove(&mut stopped, &["spec", "flinkVersion"]);
+        }
+        let before = cluster.store(&stopped);
+        let (child, new) = (
+            child_of(cluster, &before),
+            release(corpus, "flinkcluster/spotify-v0.6.0", "spotify/flink-operator:v0.6.0"),
+        );
+        if version == "v1alpha1" {
+            upgrade(cluster, &new, &[]).exits(1).says("--flink-version");
+        }
+        let after = while_written(cluster, &before, "v1beta1", || {
+            drop(upgrade(cluster, &new, &["--flink-version=1.20"]).exits(0))
+        });
+        assert_eq!(patched(&after["spec"], before["spec"].clone()), after["spec"]);
+        assert_eq!(after["status"]["components"]["job"]["savepointLocation"], "s3://a/1");
+        assert_eq!(after["status"]["components"]["taskManager"]["state"], "Deleted");
+        stays_usable(cluster, &after, &child);
+    });
+}
+
+#[test]
+fn gcp_v1alpha1_to_spotify_0_6_0() {
+    let status = json!({"name": "a", "id": "1", "state": "Cancelled", "savepointLocation": "s3://a/1", "lastSavepointTime": "2020-01-01T00:00:00Z"});
+    to_spotify_0_6_0(
+        "gcp-flink-operator-v1alpha1",
+        "flink-operator/flink-operator:v1alpha1",
+        "v1alpha1",
+        &status,
+    );
+}
+
+#[test]
+fn spotify_0_3_9_to_0_6_0() {
+    let status =
+        json!({"id": "1", "state": "Cancelled", "savepointLocation": "s3://a/1", "finalSavepoint": true});
+    to_spotify_0_6_0("spotify-v0.3.9", "spotify/flink-operator:v0.3.9", "v1beta1", &status);
+}
+
+#[test]
+fn an_operator_that_we_have_no_rules_for() {
+    let Some(corpus) = corpus() else { return };
+    let cluster = Cluster::bare();
+    let crds = |number: &str| fixtures::read(corpus.join("olm").join(number).join("crds.yaml"));
+    cluster.install(&crds("0.18.1"));
+    let object = |version, kind, spec| json!({"apiVersion": format!("operators.coreos.com/{version}"), "kind": kind, "metadata": {"name": "a", "namespace": "default"}, "spec": spec});
+    let objects = [
+        object(
+            "v1alpha1",
+            "InstallPlan",
+            json!({"approval": "Manual", "approved": false, "clusterServiceVersionNames": ["a"]}),
+        ),
+        object(
+            "v1alpha1",
+            "ClusterServiceVersion",
+            json!({"displayName": "A", "install": {"strategy": "deployment"}}),
+        ),
+        object("v1", "OperatorCondition", json!({"deployments": ["a"]})),
+    ]
+    .map(|object| cluster.store(&object));
+    for number in ["0.18.3", "0.18.1", "0.18.3", "0.46.0"] {
+        upgrade(&cluster, &crds(number), &[]).exits(0);
+        for before in &objects {
+            eventually("it is served", || !cluster.get(&address(before)).is_null());
+            let after = cluster.get(&address(before));
+            assert_eq!((after.uid(), &after["spec"]), (before.uid(), &before["spec"]), "{number}");
+        }
+    }
+}
+
+#[test]
+fn convert_prints_manifests_for_the_new_release() {
+    let folder = tempfile::tempdir().unwrap();
+    let [old, crds] = [("old", vec![first_job("a")]), ("crds", apache("1.15.0"))].map(|(name, objects)| {
+        std::fs::write(folder.path().join(name), fixtures::yaml(&objects)).unwrap();
+        folder.path().join(name).display().to_string()
+    });
+    let printed = flink_tests::plugin(&["convert", "-f", &old, "--to", &crds]).exits(0).stdout;
+    assert_eq!(
+        fixtures::parse(&printed),
+        [patched(&first_job("a"), json!({"apiVersion": "flink.apache.org/v1beta1"}))]
+    );
+}

@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 use crate::quickly;
 use crate::upgrade::{image, operator};
 
+const SHORT_LOCK: &str = "--lock-seconds=6";
+
 pub fn command(cluster: &Cluster, arguments: &[&str]) -> Command {
     let mut command = cluster.command("kubectl-flink");
     command.args(quickly(arguments));
@@ -157,7 +159,8 @@ fn a_killed_upgrade_across_versions_is_finished_or_undone() {
 
 #[test]
 fn a_killed_upgrade_within_a_version_is_finished_or_undone() {
-    Scene::new(apache, ["1.15.0", "1.9.0"], fixtures::job, &[]).kill_everywhere(true);
+    let job = |name: &str| patched(&fixtures::job(name), json!({"spec": {"flinkVersion": "v1_19"}}));
+    Scene::new(apache, ["1.15.0", "1.9.0"], job, &[]).kill_everywhere(true);
 }
 
 #[test]
@@ -172,9 +175,11 @@ fn a_run_that_is_cut_off_stops_and_is_finished_or_undone() {
     let uids: Vec<_> = scene.jobs.iter().map(|job| scene.stored(job).uid().to_owned()).collect();
 
     let relay = Relay::to(cluster);
-    let mut run =
-        Process::until(command(cluster, &scene.upgrade()).env("KUBECONFIG", &relay.kubeconfig), "] rewrite")
-            .unwrap();
+    let mut run = Process::until(
+        command(cluster, &scene.upgrade()).arg(SHORT_LOCK).env("KUBECONFIG", &relay.kubeconfig),
+        "] rewrite",
+    )
+    .unwrap();
     drop(relay);
     assert_eq!(run.code(), Some(2));
     cluster.flink(&["status"]).says("unfinished at step");
@@ -195,7 +200,8 @@ fn a_run_that_is_cut_off_stops_and_is_finished_or_undone() {
 fn two_runs_never_overlap_and_ctrl_c_stops_at_a_safe_point() {
     let scene = Scene::new(apache, ["0.1.0", "1.15.0"], fixtures::first_job, &[]);
     let cluster = &scene.cluster;
-    let mut sleeper = Process::until(&mut command(cluster, &scene.upgrade()), "] take a safety").unwrap();
+    let mut sleeper =
+        Process::until(command(cluster, &scene.upgrade()).arg(SHORT_LOCK), "] take a safety").unwrap();
     sleeper.signal("STOP");
 
     let mut second = Process::until(

@@ -213,7 +213,7 @@ fn names_harmed_objects_and_fields_without_quoting_values() {
 #[test]
 fn an_object_that_cannot_be_evaluated_never_passes() {
     let cluster = Cluster::bare();
-    let rule = json!([{"rule": "cel.bind(it, self, it > 0)"}]);
+    let rule = json!([{"rule": "quantity('1k').asInteger() > self"}]);
     let [old, new] =
         [json!({"type": "integer"}), json!({"type": "integer", "x-kubernetes-validations": rule})]
             .map(|it| crd("example.com", "Widget", "v1", json!({"spec": it})));

@@ -117,8 +117,9 @@ impl Cluster {
     pub fn install(&self, objects: &[Value]) {
         self.submit(&["apply", "--server-side", "--force-conflicts"], objects).exits(0);
         for crd in objects.iter().filter_map(|object| flink_engine::crd::Crd::new(object).ok()) {
-            let served = |address: &Address| self.call(self.api.get_path(&address.url(), "look")).is_ok();
-            eventually("the CRD is served", || crd.objects().as_ref().is_none_or(served));
+            eventually("kubectl knows the CRD", || {
+                crd.objects().is_none() || self.kubectl(&["get", &crd.name]).code == Some(0)
+            });
         }
     }
 

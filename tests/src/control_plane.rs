@@ -79,7 +79,7 @@ impl Cluster {
         let api_server = format!(
             "--etcd-servers {client} --bind-address 127.0.0.1 --secure-port {port} --advertise-address 192.0.2.1
              --endpoint-reconciler-type none --tls-cert-file api.crt --tls-private-key-file api.key --token-auth-file tokens
-             --service-account-key-file api.key --service-account-signing-key-file api.key --service-account-issuer https://localhost
+             --service-account-key-file api.crt --service-account-signing-key-file api.key --service-account-issuer https://localhost
              --service-cluster-ip-range 198.18.0.0/16 --authorization-mode RBAC --egress-selector-config-file egress.json
              --disable-admission-plugins ServiceAccount --feature-gates WatchList=false"
         );

@@ -66,6 +66,10 @@ pub fn address(object: &Value) -> Address {
 /// A namespaced CRD with one version, whose `spec` has this schema.
 pub fn crd(group: &str, kind: &str, version: &str, fields: Value) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
+    let mut metadata = json!({"name": format!("{plural}.{group}")});
+    if group.ends_with(".k8s.io") {
+        set(&mut metadata, &["annotations", "api-approved.kubernetes.io"], "unapproved");
+    }
     let subresources = fields.get("status").map(|_| json!({"status": {}}));
     let schema = json!({"openAPIV3Schema": {"type": "object", "properties": fields}});
     let version = patched(
@@ -73,7 +77,7 @@ pub fn crd(group: &str, kind: &str, version: &str, fields: Value) -> Value {
         json!({"subresources": subresources}),
     );
     json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")},
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata,
         "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
     })
 }

@@ -21,14 +21,24 @@ pub struct Webhook {
     arguments: Vec<String>,
 }
 
+/// Writes a certificate for the server, and returns a connection that trusts only that.
+fn with_new_certificate(cluster: &Cluster, port: u16) -> Api {
+    write_certificate(cluster.folder.path(), "webhook");
+    let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse().expect("it is a URL"));
+    config.root_cert_file = Some(cluster.path("webhook-ca.crt"));
+    RUNTIME.block_on(async { Api::new(config, "test") }).expect("a client can be made")
+}
+
 impl Webhook {
+    /// Replaces its certificate's files, and trusts only the new one.
+    pub fn renew_certificate(&mut self, cluster: &Cluster) {
+        self.api = with_new_certificate(cluster, self.port);
+    }
+
     /// Starts a server with credentials for `cluster`, which doesn't know of it.
     pub fn start(cluster: &Cluster, arguments: &[&str]) -> Self {
-        write_certificate(cluster.folder.path(), "webhook");
         let port = free_port();
-        let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse().expect("it is a URL"));
-        config.root_cert_file = Some(cluster.path("webhook-ca.crt"));
-        let api = RUNTIME.block_on(async { Api::new(config, "test") }).expect("a client can be made");
+        let api = with_new_certificate(cluster, port);
         let mut webhook = Self {
             process: None,
             port,

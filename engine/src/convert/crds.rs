@@ -164,7 +164,7 @@ impl Converter<'_> {
             if version(target, &route.from_version).is_null() {
                 let mut kept = version(&old, &route.from_version).clone();
                 let warning = format!(
-                    "{} is converted to {} on apply; update this manifest with kubectl flink convert",
+                    "{} is deprecated, and converted to {} on apply; update this manifest with kubectl flink convert",
                     route.from_version, route.to_version
                 );
                 (kept["storage"], kept["deprecated"], kept["deprecationWarning"]) =

@@ -104,6 +104,13 @@ impl Judge<'_> {
             }
         }
         judgement.findings = with_objects(report.findings, actual.into(), judgement.objects);
+        let lacks_version = |it: &&mut Finding| {
+            it.crd.as_deref() == Some("flinkclusters.flinkoperator.k8s.io")
+                && it.path() == ".spec.flinkVersion"
+        };
+        for finding in judgement.findings.iter_mut().filter(lacks_version) {
+            "Its Flink can't be asked, so pass --flink-version.".clone_into(&mut finding.fix);
+        }
         Ok(judgement)
     }
 

@@ -97,13 +97,22 @@ pub async fn writes(api: &Api, plan: &mut Plan, found: &mut Vec<Finding>) -> Res
 pub async fn settle_refusals(api: &Api, assessment: &mut Assessment) -> Result<()> {
     for (write, live) in assessment.writes.iter().filter_map(|write| Some((write, write.live.as_ref()?))) {
         let is_open = |it: &Finding| it.is(&rules::MAY_BE_REFUSED) && it.crd.as_deref() == Some(live.name());
-        if assessment.findings.iter().any(is_open)
-            && retry_conflict(api, &write.address, assessment.installers.merge(&write.target, live))
-                .await
-                .is_ok()
-        {
-            assessment.findings.retain(|finding| !is_open(finding));
+        if !assessment.findings.iter().any(is_open) {
+            continue;
         }
+        let refusal =
+            match retry_conflict(api, &write.address, assessment.installers.merge(&write.target, live)).await
+            {
+                Ok(_) => None,
+                Err(error) if error.code() == Some(422) => {
+                    Some(format!("is refused: {:.400}", error.cause.to_string()))
+                }
+                Err(_) => continue,
+            };
+        assessment.findings.retain(|finding| !is_open(finding));
+        assessment
+            .findings
+            .extend(refusal.map(|it| Finding::new(&rules::REFUSED_CRD, it).about(live.name())));
     }
     Ok(())
 }

@@ -111,7 +111,7 @@ pub async fn drive(journal: &Journal, steps: &impl Steps) -> Result<()> {
     let result = tokio::select! { result = work => result, failure = interrupts => Err(failure) };
     result.map_err(|failure| {
         if failure.is_resumable() && failure.next != go_on {
-            Failure { next: format!("{} {go_on}", failure.next), ..failure }
+            Failure { next: format!("{}\n{go_on}", failure.next).trim().to_owned(), ..failure }
         } else {
             failure
         }

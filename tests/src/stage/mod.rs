@@ -170,7 +170,7 @@ impl Operator<'_> {
         labels["component"] = "jobmanager".into();
         let metadata = |name: &str| json!({"name": name, "labels": labels, "ownerReferences": [reference]});
         self.api.delete(&pods.clone().named(&name)).await?;
-        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata(&name), "spec": {"containers": [{"name": "flink", "image": "flink"}]}});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata(&name), "spec": {"nodeName": "stage", "terminationGracePeriodSeconds": 0, "containers": [{"name": "flink", "image": "flink"}]}});
         self.api.create(&pods, &pod).await?;
         let object = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata(service), "spec": {"selector": labels, "ports": [{"port": 8081}]}});
         let address = Address::core("services").within(owner.namespace()).named(service);

@@ -1,0 +1,40 @@
+# `make demo` and `make test` need cargo and micromamba. `make e2e` also needs root; see docs/testing.md.
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+TARGET ?= $(shell rustc -vV | sed -n 's/^host: //p')
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/$(TARGET)/release
+SCRIPTS := .ci/run manifests/image manifests/package $(addprefix tests/cluster/,cluster flink-image docker-entrypoint.sh)
+# Linked statically on Linux, so that the image needs nothing else.
+STATIC := $(if $(findstring linux,$(TARGET)),-C target-feature=+crt-static)
+
+.PHONY: demo test e2e lint bench docs release image dist
+
+demo:
+	cargo run --quiet --example demo
+
+# Each test starts an API server, so more at once only makes each slower.
+test:
+	cargo test --locked --workspace -- --test-threads 3
+
+e2e: image
+	PROGRAMS=$(RELEASE) cargo test --locked --workspace --test node -- --test-threads 1
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets --test node -- -D warnings
+	shellcheck $(SCRIPTS)
+
+bench: release
+	PROGRAMS=$(RELEASE) cargo run --locked --quiet --example bench -- $(ONLY)
+
+docs:
+	WRITE_DOCS=1 cargo test --workspace --test control_plane manual::generated
+
+release:
+	RUSTFLAGS="$(STATIC)" cargo build --locked --release --target $(TARGET) -p kubectl-flink -p flink-webhook
+
+image: release
+	manifests/image kubectl-flink:$(VERSION) $(RELEASE) dist/kubectl-flink-image.tar
+
+dist: $(if $(STATIC),image,release)
+	manifests/package archive $(VERSION) $(TARGET) $(RELEASE) dist
+	manifests/package index $(VERSION) dist $(or $(DOWNLOAD_URL),file://$(CURDIR)/dist)

@@ -1,0 +1,107 @@
+//! The webhook as pods and real Flink, under an operator's pod that only sleeps.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use flink_engine::address::Address;
+use flink_engine::manifest::Object;
+use flink_tests::fixtures::{self, address, job, patched};
+use flink_tests::node::Node;
+use flink_tests::within;
+use serde_json::{Value, json};
+
+use crate::{run, untouched_by, upgrade};
+
+fn sleeping(release: &str, crds: &[Value], script: &str) -> Vec<Value> {
+    let mut operator = fixtures::operator(&format!("apache/flink-kubernetes-operator:{release}"));
+    operator.last_mut().unwrap()["spec"]["template"]["spec"]["containers"][0]["args"] =
+        json!(["sh", "-c", script, "operator"]);
+    [crds, &operator].concat()
+}
+
+#[test]
+fn real_flink_counts_through_upgrades_failures_and_a_conversion() {
+    let node = Node::start();
+    for release in ["1.13.0", "1.14.0", "1.15.0"] {
+        node.tag("busybox:local", &format!("apache/flink-kubernetes-operator:{release}"));
+    }
+    let release = |number| sleeping(number, &fixtures::apache_crds(number), "sleep inf");
+    node.install(&release("1.13.0"));
+    let counter = node.store(&fixtures::reconciled(&job("counter"), "RUNNING", None));
+    let owner = json!({"apiVersion": counter["apiVersion"], "kind": counter.kind(), "name": "counter", "uid": counter.uid()});
+    for part in fixtures::parse(include_str!("../fixtures/flink-pods.yaml")) {
+        node.store(&patched(&part, json!({"metadata": {"ownerReferences": [owner]}})));
+    }
+    let operator = || node.list(&Address::core("pods"), "name=flink-operator")[0].uid().to_owned();
+
+    untouched_by(&node, &counter, || {
+        upgrade(&node, &release("1.14.0"), &[]).exits(0).says("file:/state/savepoints/savepoint-");
+        let before = operator();
+        upgrade(&node, &sleeping("1.15.9", &fixtures::apache_crds("1.15.0"), "sleep inf"), &[])
+            .exits(1)
+            .says("pull");
+        assert_eq!(operator(), before);
+        upgrade(&node, &sleeping("1.15.0", &fixtures::apache_crds("1.15.0"), "exit 1"), &[])
+            .exits(1)
+            .says("olled back");
+        node.flink(&["savepoint", "counter", "--yes", "--directory", "file:///proc/none"])
+            .exits(1)
+            .says("/proc/none");
+        node.submit(&["delete"], &fixtures::apache_crds("1.14.0")[..1]).exits(1).says("crd-in-use");
+        node.flink(&["install", "--image", flink_tests::node::IMAGE]).exits(0);
+        run(&node, &["retire"]).exits(0);
+    });
+}
+
+#[test]
+fn a_rolling_restart_and_a_new_ca_fail_no_request() {
+    let node = Node::start();
+    node.install(&fixtures::apache_crds("1.15.0"));
+    let counter = address(&node.store(&fixtures::reconciled(&job("counter"), "RUNNING", None)));
+    let secret = Address::core("secrets").within("kubectl-flink").named("flink-webhook");
+    let configurations = Address::new("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations");
+    let trusted = || node.list(&configurations, "")[0]["webhooks"][0]["clientConfig"]["caBundle"].clone();
+    let (done, unsafe_edit) =
+        (AtomicBool::new(false), json!({"spec": {"image": "b", "job": {"upgradeMode": null}}}));
+    let answers = std::thread::scope(|scope| {
+        let traffic = scope.spawn(|| {
+            let ask = || {
+                node.call(node.api.dry().patch(&counter, &unsafe_edit))
+                    .map_or_else(|error| error.to_string(), |_| "admitted".into())
+            };
+            within(60, "the guard is on", || ask().contains("state-dropped").then_some(()));
+            let deadline = std::time::Instant::now() + std::time::Duration::from_secs(300);
+            let goes_on = |_: &String| !done.load(Ordering::Relaxed) && std::time::Instant::now() < deadline;
+            std::iter::repeat_with(ask)
+                .inspect(|_| std::thread::sleep(std::time::Duration::from_millis(20)))
+                .take_while(goes_on)
+                .collect::<Vec<_>>()
+        });
+        let (bundle, certificate) = (trusted(), node.get(&secret)["data"]["tls.crt"].clone());
+        node.kubectl(&[
+            "-n",
+            "kubectl-flink",
+            "annotate",
+            "secret/flink-webhook",
+            "kubectl-flink.dev/rotate=now",
+        ])
+        .exits(0);
+        within(200, "a new certificate is served", || {
+            (node.get(&secret)["data"]["tls.crt"] != certificate).then_some(())
+        });
+        assert_ne!(trusted(), bundle);
+        for verb in ["restart", "status"] {
+            node.kubectl(&["-n", "kubectl-flink", "rollout", verb, "deployment/flink-webhook"]).exits(0);
+        }
+        within(90, "the old pods are gone", || {
+            (node.list(&Address::core("pods").within("kubectl-flink"), "").len() == 2).then_some(())
+        });
+        done.store(true, Ordering::Relaxed);
+        traffic.join().unwrap()
+    });
+    println!("{} reviews", answers.len());
+    assert!(answers.len() > 100);
+    assert_eq!(answers.iter().find(|answer| !answer.contains("state-dropped")), None);
+
+    node.flink(&["uninstall"]).exits(0);
+    assert!(node.list(&configurations, "").is_empty());
+}

@@ -13,6 +13,19 @@ use serde_json::{Value, json};
 
 use crate::quickly;
 
+/// Gives quantities and times a value to pick, since random words are neither, and closes objects that have fields.
+fn with_samples(schema: &mut Value) {
+    if schema["properties"].is_object() {
+        flink_engine::manifest::remove(schema, &["x-kubernetes-preserve-unknown-fields"]);
+    }
+    if schema["format"] == "date-time" {
+        schema["enum"] = json!(["2020-01-01T00:00:00Z"]);
+    } else if schema["pattern"].is_string() {
+        schema["enum"] = json!(["1"]);
+    }
+    schema.as_object_mut().into_iter().flat_map(|it| it.values_mut()).for_each(with_samples);
+}
+
 /// Converts random objects of `from` there and back, and returns how many of them the target's CRD took.
 fn round_trips(from: &Value, to: &Value, seeds: u64) -> usize {
     let (rules, source) = (Rules::builtin(), lift(from));
@@ -24,10 +37,11 @@ fn round_trips(from: &Value, to: &Value, seeds: u64) -> usize {
     let (same, judge) =
         (Judge::new(&old, &old, &rules, Means::default()), Judge::new(&old, &new, &rules, Means::default()));
     let compared = judge.compare();
-    let mut valid = 0;
+    let (mut valid, mut schema) = (0, version["schema"]["openAPIV3Schema"].clone());
+    with_samples(&mut schema);
     for seed in 0..seeds {
         let head = json!({"apiVersion": format!("{}/{}", from.text(&["spec", "group"]), version.text(&["name"])), "kind": from["spec"]["names"]["kind"]});
-        let mut object = patched(&Random::seeded(seed).value(&version["schema"]["openAPIV3Schema"], 0), head);
+        let mut object = patched(&Random::seeded(seed).value(&schema, 0), head);
         object["metadata"] = json!({"name": "a", "namespace": "default"});
         if object.kind() == "FlinkCluster" && object["spec"].is_object() {
             object["spec"]["flinkVersion"] = "1.20".into();

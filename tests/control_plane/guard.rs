@@ -78,7 +78,7 @@ fn ordinary_work_passes_in_silence_and_the_ways_out_work() {
 
 #[test]
 fn nothing_is_held_up_in_a_terminating_namespace() {
-    let cluster = Cluster::with_controllers();
+    let cluster = Cluster::bare().and_controllers();
     cluster.install(&fixtures::apache_crds("1.15.0"));
     let _webhook = Webhook::install(&cluster, &[]);
     let namespace =

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 /// Patches are to the counter job, as a FlinkDeployment (`dep`), a FlinkSessionJob (`job`) or a FlinkCluster (`fc`).
 const ROWS: &str = r#"
 - [not-adopted, dep, 0.1.0 1.0.0, {status: {reconciliationStatus: {lastReconciledSpec: '{}'}}}]
+- [not-adopted-back, dep, 1.0.0 0.1.0, {status: {reconciliationStatus: {lastReconciledSpec: '{}'}}}]
 - [service-account-required, dep, 0.1.0 1.0.0, {spec: {serviceAccount: null}}]
 - [checkpoint-dir-required, dep, 0.1.0 1.0.0, {spec: {flinkConfiguration: {state.checkpoints.dir: null}}}]
 - [operator-keys-renamed, dep, 0.1.0 1.0.0]

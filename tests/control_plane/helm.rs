@@ -31,7 +31,7 @@ fn helm(cluster: &Cluster, arguments: &[&str]) -> Outcome {
 }
 
 fn installed(templates_crds: bool) -> (Cluster, Stage) {
-    let cluster = Cluster::with_controllers();
+    let cluster = Cluster::bare().and_controllers();
     let stage = Stage::on(&cluster);
     let old = chart(&cluster, "1.13.0", &apache("1.13.0"), templates_crds);
     helm(&cluster, &["install", "flink", &old, "--create-namespace", "--set", "chosen=mine"]).exits(0);

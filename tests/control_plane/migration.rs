@@ -87,7 +87,7 @@ fn with_and_without_the_webhook(scenario: impl Fn(&Path, &Cluster) + Sync) {
         for has_webhook in [true, false] {
             let (scenario, corpus) = (&scenario, &corpus);
             scope.spawn(move || {
-                let cluster = Cluster::with_controllers();
+                let cluster = Cluster::bare().and_controllers();
                 let _webhook = has_webhook.then(|| Webhook::install(&cluster, &[]));
                 scenario(corpus, &cluster);
             });
@@ -121,10 +121,11 @@ fn apache_0_1_0_to_1_15_0_and_retire() {
             serde_json::from_str(after.text(&["status", "reconciliationStatus", "lastReconciledSpec"]))
                 .unwrap();
         assert_eq!((&after["spec"], &record["spec"]), (&spec, &spec));
-        assert_eq!(after["status"]["jobStatus"]["upgradeSavepointPath"], "s3://a/1");
+        assert_eq!(after["status"]["jobStatus"]["savepointInfo"], status["jobStatus"]["savepointInfo"]);
         let shipped = new.iter().find(|it| it.name().starts_with("flinkdeployments.")).unwrap();
         let live = cluster.get(&address(shipped));
-        assert!(live["spec"]["versions"] == shipped["spec"]["versions"]);
+        let schemas = |crd: &Value| crd.list(&["spec", "versions"]).iter().map(|it| it["schema"].clone()).collect::<Vec<_>>();
+        assert!(schemas(&live) == schemas(shipped) && live["spec"]["conversion"]["strategy"] == "None");
         assert_eq!(live["status"]["storedVersions"], json!(["v1beta1"]));
         stays_usable(cluster, &after, &child);
     });

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use flink_engine::address::Address;
 use flink_engine::crd::lift;
 use flink_engine::manifest::{Object, remove};
-use flink_tests::{Cluster, eventually};
+use flink_tests::Cluster;
 use serde_json::{Value, json};
 
 /// A CRD that is installed in a group of its own.
@@ -28,13 +28,7 @@ impl<'a> Installed<'a> {
         let crd = regrouped(source, &format!("g{}.example.com", fastrand::u64(..)));
         let address = Address::crds().named(crd.name());
         cluster.call(cluster.api.create(&address, &crd)).map_err(|error| error.to_string())?;
-        eventually("the CRD is established", || {
-            cluster
-                .get(&address)
-                .list(&["status", "conditions"])
-                .iter()
-                .any(|it| it["type"] == "Established" && it["status"] == "True")
-        });
+        cluster.await_established(crd.name());
         if let Some(stored) = source["status"].get("storedVersions").filter(|it| !it.list(&[]).is_empty()) {
             cluster
                 .call(cluster.api.patch_status(&address, &json!({"status": {"storedVersions": stored}})))

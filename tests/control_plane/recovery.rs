@@ -23,7 +23,11 @@ pub fn command(cluster: &Cluster, arguments: &[&str]) -> Command {
 
 /// Kills a command once it has begun step `step`, and up to `jitter` ms later. False if it had no such step.
 pub fn kill_at(cluster: &Cluster, arguments: &[&str], step: usize, jitter: u64) -> bool {
-    let Some(process) = Process::until(&mut command(cluster, arguments), &format!("[{step}/")) else {
+    // An earlier kill may have come a step late.
+    let begun = |line: &str| line.strip_prefix('[')?.split('/').next()?.parse::<usize>().ok();
+    let Some(process) =
+        Process::until_line(&mut command(cluster, arguments), |line| begun(line) >= Some(step))
+    else {
         return false;
     };
     std::thread::sleep(Duration::from_millis(jitter));

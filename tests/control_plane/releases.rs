@@ -141,7 +141,7 @@ fn apache_crds_upgrade_release_by_release_with_objects_intact() {
     let (cluster, all) = (Cluster::bare(), releases(&corpus, "apache"));
     let _webhook = Webhook::install(&cluster, &[]);
     cluster.submit(&["apply"], &fixtures::read(all[1].join("crds.yaml"))).exits(0);
-    cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).exits(0);
+    crds(&all[1]).iter().for_each(|crd| cluster.await_established(&crd.name));
     let mut stored: Vec<_> =
         examples(&corpus.join("apache/1.0.1")).iter().map(|it| cluster.store(it)).collect();
     for release in &all[2..] {
@@ -176,7 +176,7 @@ fn apache_crds_upgrade_release_by_release_with_objects_intact() {
 #[test]
 fn whole_releases_replace_each_other_without_leftovers() {
     let Some(corpus) = corpus() else { return };
-    let cluster = Cluster::with_controllers();
+    let cluster = Cluster::bare().and_controllers();
     let _stage = flink_tests::Stage::on(&cluster);
     let release = |name: &str| {
         let mut objects: Vec<_> = ["crds.yaml", "operator.yaml"]

@@ -94,7 +94,7 @@ fn a_compatible_upgrade_leaves_every_job_as_it_is() {
 
 #[test]
 fn what_the_old_release_owned_goes_and_what_others_own_stays() {
-    let cluster = Cluster::with_controllers();
+    let cluster = Cluster::bare().and_controllers();
     let _stage = Stage::on(&cluster);
     let hook = json!({"name": "a.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": {"url": "https://127.0.0.1:1/a", "caBundle": "Cg=="}});
     let hooks = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "theirs"}, "webhooks": [hook]});

@@ -117,10 +117,24 @@ impl Cluster {
     pub fn install(&self, objects: &[Value]) {
         self.submit(&["apply", "--server-side", "--force-conflicts"], objects).exits(0);
         for crd in objects.iter().filter_map(|object| flink_engine::crd::Crd::new(object).ok()) {
+            self.await_established(&crd.name);
             eventually("kubectl knows the CRD", || {
                 crd.objects().is_none() || self.kubectl(&["get", &crd.name]).code == Some(0)
             });
         }
+    }
+
+    /// Waits until a CRD is established, and backdates that: for five seconds after it, each create is held for two.
+    #[track_caller]
+    pub fn await_established(&self, crd: &str) {
+        let address = Address::crds().named(crd);
+        eventually("the CRD is established", || {
+            let mut live = self.get(&address);
+            let mut conditions = live["status"]["conditions"].as_array_mut().into_iter().flatten();
+            let established = conditions.find(|it| it["type"] == "Established" && it["status"] == "True");
+            established.map(|it| it["lastTransitionTime"] = "2020-01-01T00:00:00Z".into()).is_some()
+                && self.call(self.api.replace_status(&address, &live)).is_ok()
+        });
     }
 
     /// The object, or null.

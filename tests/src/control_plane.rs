@@ -39,28 +39,29 @@ pub(crate) fn write_kubeconfig(folder: &Path, name: &str, port: u16) -> std::pat
     folder.join(name)
 }
 
+fn start(folder: &Path, name: &str, arguments: &str) -> Process {
+    assert!(KUBERNETES.join(name).exists(), "{name} is not in {}", KUBERNETES.display());
+    Process::logged(
+        program(name).current_dir(folder).args(arguments.split_whitespace()),
+        &folder.join(format!("{name}.log")),
+    )
+}
+
 impl Cluster {
+    /// Starts the controllers for Deployments, Services and garbage collection. The last learns of later CRDs slowly.
+    pub fn and_controllers(self) -> Self {
+        let arguments = format!(
+            "--kubeconfig kubeconfig --leader-elect=false --secure-port 0 --controllers {CONTROLLERS} --kube-api-qps 200 --kube-api-burst 400"
+        );
+        let controllers = start(self.folder.path(), "kube-controller-manager", &arguments);
+        Self { _parts: Box::new((controllers, self._parts)), ..self }
+    }
+
     /// Starts an API server with no controllers.
     pub fn bare() -> Self {
-        Self::start(false)
-    }
-
-    /// Starts an API server with the controllers for Deployments, Services and garbage collection.
-    pub fn with_controllers() -> Self {
-        Self::start(true)
-    }
-
-    fn start(has_controllers: bool) -> Self {
         let folder =
             tempfile::Builder::new().prefix("kubectl-flink-").tempdir().expect("a folder can be made");
         let (path, [client, peer, port]) = (folder.path(), [(); 3].map(|()| free_port()));
-        let start = |name: &str, arguments: &str| {
-            assert!(KUBERNETES.join(name).exists(), "{name} is not in {}", KUBERNETES.display());
-            Process::logged(
-                program(name).current_dir(path).args(arguments.split_whitespace()),
-                &path.join(format!("{name}.log")),
-            )
-        };
         write_certificate(path, "api");
         std::fs::write(path.join("tokens"), format!("{TOKEN},admin,1,system:masters\n"))
             .expect("the folder is writable");
@@ -83,7 +84,7 @@ impl Cluster {
              --service-cluster-ip-range 198.18.0.0/16 --authorization-mode RBAC --egress-selector-config-file egress.json
              --disable-admission-plugins ServiceAccount --feature-gates WatchList=false"
         );
-        let mut parts = vec![start("etcd", &etcd), start("kube-apiserver", &api_server)];
+        let mut parts = vec![start(path, "etcd", &etcd), start(path, "kube-apiserver", &api_server)];
         let kubeconfig = write_kubeconfig(path, "kubeconfig", port);
         let api = connect(&kubeconfig);
         within(120, "the API server is ready", || {
@@ -100,12 +101,6 @@ impl Cluster {
                 .iter()
                 .try_for_each(|it| RUNTIME.block_on(api.get(it)).ok().flatten().map(drop))
         });
-        if has_controllers {
-            let arguments = format!(
-                "--kubeconfig kubeconfig --leader-elect=false --secure-port 0 --controllers {CONTROLLERS} --kube-api-qps 200 --kube-api-burst 400"
-            );
-            parts.insert(0, start("kube-controller-manager", &arguments));
-        }
         Self { api, kubeconfig, _parts: Box::new(parts), folder }
     }
 }

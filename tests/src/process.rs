@@ -81,10 +81,15 @@ impl Process {
 
     /// Starts `command`, and returns once it has printed `text` on standard error. `None` if it ends first.
     pub fn until(command: &mut Command, text: &str) -> Option<Self> {
+        Self::until_line(command, |line| line.contains(text))
+    }
+
+    /// The same for the first line that `is_awaited`.
+    pub fn until_line(command: &mut Command, is_awaited: impl Fn(&str) -> bool) -> Option<Self> {
         let mut process =
             Self(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().expect("it starts"));
         let mut lines = BufReader::new(process.0.stderr.take()?).lines().map_while(Result::ok);
-        lines.find(|line| line.contains(text))?;
+        lines.find(|line| is_awaited(line))?;
         std::thread::spawn(move || lines.count());
         Some(process)
     }

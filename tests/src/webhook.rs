@@ -24,6 +24,10 @@ pub struct Webhook {
 /// Writes a certificate for the server, and returns a connection that trusts only that.
 fn with_new_certificate(cluster: &Cluster, port: u16) -> Api {
     write_certificate(cluster.folder.path(), "webhook");
+    connect(cluster, port)
+}
+
+fn connect(cluster: &Cluster, port: u16) -> Api {
     let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse().expect("it is a URL"));
     config.root_cert_file = Some(cluster.path("webhook-ca.crt"));
     RUNTIME.block_on(async { Api::new(config, "test") }).expect("a client can be made")
@@ -63,6 +67,16 @@ impl Webhook {
             webhook.metrics(cluster).contains("endpoint=\"validate\"")
         });
         webhook
+    }
+
+    /// Starts another's server with this one's certificate, as `program PORT CERTIFICATE KEY`.
+    pub fn peer(&self, cluster: &Cluster, program: &std::path::Path) -> Self {
+        let (port, mut command) = (free_port(), std::process::Command::new(program));
+        command.current_dir(cluster.folder.path()).env("KUBECONFIG", &cluster.kubeconfig);
+        command.args([&port.to_string(), "webhook.crt", "webhook.key"]);
+        let process = Some(Process::logged(&mut command, &cluster.path("peer.log")));
+        eventually("the peer listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+        Self { process, port, api: connect(cluster, port), arguments: Vec::new() }
     }
 
     /// Its base URL.

@@ -21,7 +21,9 @@ pub struct Args {
 }
 
 fn savepoints(notes: &Notes) -> impl Iterator<Item = (&'static str, &str)> {
-    [("safety", &notes.saved), ("stop", &notes.stopped)]
+    // A run that took over a stopped job knows that savepoint from the restore.
+    let stop = if notes.stopped.is_some() { ("stop", &notes.stopped) } else { ("restore", &notes.restored) };
+    [("safety", &notes.saved), stop]
         .into_iter()
         .filter_map(|(why, event)| Some((why, event.as_ref()?.savepoint.as_deref()?)))
 }

@@ -60,9 +60,10 @@ impl Stage {
 
     /// Starts a cluster in which `release` is installed and runs `jobs`.
     pub fn running(release: &[Value], jobs: &[Value]) -> (Cluster, Self) {
-        let cluster = Cluster::with_controllers();
-        let stage = Self::on(&cluster);
+        let cluster = Cluster::bare();
         cluster.install(release);
+        let cluster = cluster.and_controllers();
+        let stage = Self::on(&cluster);
         stage.run(&cluster, jobs);
         (cluster, stage)
     }

@@ -83,6 +83,13 @@ const HAZARDS: &[Hazard] = &[
     )
     .restarting(),
     Hazard::new(
+        warning("not-adopted-back", "Nothing: the upgrade stops the job with a savepoint and restores it."),
+        When::Leaving(one(0)),
+        "0.1.0 is not known to adopt a job that a 1.x release started",
+        |job| !job.reconciled().is_null(),
+    )
+    .restarting(),
+    Hazard::new(
         error("service-account-required", "Set spec.serviceAccount."),
         When::reaching(one(0)),
         "from 1.0 the operator refuses a FlinkDeployment without spec.serviceAccount",

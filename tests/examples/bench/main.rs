@@ -1,0 +1,62 @@
+//! Times commands and endpoints beside their peers, and prints the rows of a Markdown table.
+//!
+//! Arguments name the parts to run. docs/performance.md tells the method.
+
+mod fleet;
+mod measure;
+mod reviews;
+
+use std::process::Command;
+
+use flink_tests::{corpus, program, setting};
+
+use self::measure::{Samples, row, run};
+
+/// A peer's program in `$PEERS`. Without it, says that it is skipped.
+fn peer(name: &str) -> Option<std::path::PathBuf> {
+    let found = setting("PEERS").map(|folder| folder.join(name)).filter(|path| path.exists());
+    if found.is_none() {
+        eprintln!("SKIPPED the peer {name}");
+    }
+    found
+}
+
+fn check() {
+    let Some(corpus) = corpus() else { return };
+    let folder = tempfile::tempdir().expect("a folder can be made");
+    // crdify reads one CRD a file.
+    let files = ["1.12.1", "1.15.0"].map(|release| {
+        let text = std::fs::read_to_string(corpus.join("apache").join(release).join("crds.yaml"))
+            .expect("it is there");
+        let crd =
+            text.split("\n---").find(|it| it.contains("name: flinkdeployments.")).expect("it has that CRD");
+        std::fs::write(folder.path().join(release), crd).expect("the folder is writable");
+        folder.path().join(release).display().to_string()
+    });
+    let time = |command: &mut Command| Samples::of(9, || run(command, &[0, 1]).seconds * 1e3);
+    let theirs = peer("crdify")
+        .map(|it| time(Command::new(it).args(files.iter().map(|file| format!("file://{file}")))));
+    row(
+        "`check` of two large CRDs, beside crdify",
+        "ms",
+        &time(program("kubectl-flink").arg("check").args(&files)),
+        theirs.as_ref(),
+    );
+}
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).collect();
+    let parts: [(&str, fn()); 6] = [
+        ("check", check),
+        ("reviews", reviews::one_object),
+        ("batch", reviews::batch),
+        ("list", fleet::list_across_versions),
+        ("fleet-1000", || fleet::of(1000)),
+        ("fleet-10000", || fleet::of(10_000)),
+    ];
+    println!("| Work | Ours | Beside it | Ours / that |\n|---|---|---|---|");
+    parts
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name))
+        .for_each(|(_, part)| part());
+}

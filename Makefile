@@ -15,8 +15,8 @@ demo:
 test:
 	cargo test --locked --workspace -- --test-threads 3
 
-e2e: image
-	PROGRAMS=$(RELEASE) cargo test --locked --workspace --test node -- --test-threads 1
+e2e:
+	cargo test --locked --workspace --test node -- --test-threads 1
 
 lint:
 	cargo fmt --all --check

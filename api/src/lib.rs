@@ -208,16 +208,21 @@ impl Api {
 
     /// Deletes the object and, in the background, what it owns. Returns whether it existed.
     pub async fn delete(&self, address: &Address) -> Result<bool> {
-        self.delete_with(address, "Background").await
+        self.delete_with(address, "Background", None).await
     }
 
     /// Deletes the object and leaves what it owns. Returns whether it existed.
     pub async fn orphan(&self, address: &Address) -> Result<bool> {
-        self.delete_with(address, "Orphan").await
+        self.delete_with(address, "Orphan", None).await
     }
 
-    async fn delete_with(&self, address: &Address, policy: &str) -> Result<bool> {
-        let options = json!({"propagationPolicy": policy, "dryRun": self.dry_run.then_some(["All"])});
+    /// Deletes a pod with one second of grace. Returns whether it existed.
+    pub async fn end(&self, pod: &Address) -> Result<bool> {
+        self.delete_with(pod, "Background", Some(1)).await
+    }
+
+    async fn delete_with(&self, address: &Address, policy: &str, grace: Option<u8>) -> Result<bool> {
+        let options = json!({"propagationPolicy": policy, "gracePeriodSeconds": grace, "dryRun": self.dry_run.then_some(["All"])});
         let request = Request::delete(address.url()).header(CONTENT_TYPE, JSON);
         let deleted = self.json(request, Some(&options), &|| format!("delete {address}")).await;
         Ok(absent_if_not_found(deleted)?.is_some())

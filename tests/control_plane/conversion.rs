@@ -26,8 +26,8 @@ fn with_samples(schema: &mut Value) {
     schema.as_object_mut().into_iter().flat_map(|it| it.values_mut()).for_each(with_samples);
 }
 
-/// Converts random objects of `from` there and back, and returns how many of them the target's CRD took.
-fn round_trips(from: &Value, to: &Value, seeds: u64) -> usize {
+/// Converts random objects of `from` there and back, and returns, for each that `from` takes, whether `to` takes it then.
+fn round_trips(from: &Value, to: &Value, seeds: u64) -> Vec<bool> {
     let (rules, source) = (Rules::builtin(), lift(from));
     let [old, new] = [from, to].map(|crd| Crd::new(crd).unwrap());
     let route = |old, new| rules.route(old, new, false, false).unwrap();
@@ -37,7 +37,7 @@ fn round_trips(from: &Value, to: &Value, seeds: u64) -> usize {
     let (same, judge) =
         (Judge::new(&old, &old, &rules, Means::default()), Judge::new(&old, &new, &rules, Means::default()));
     let compared = judge.compare();
-    let (mut valid, mut schema) = (0, version["schema"]["openAPIV3Schema"].clone());
+    let (mut valid, mut schema) = (Vec::new(), version["schema"]["openAPIV3Schema"].clone());
     with_samples(&mut schema);
     for seed in 0..seeds {
         let head = json!({"apiVersion": format!("{}/{}", from.text(&["spec", "group"]), version.text(&["name"])), "kind": from["spec"]["names"]["kind"]});
@@ -61,7 +61,7 @@ fn round_trips(from: &Value, to: &Value, seeds: u64) -> usize {
                     "seed {seed}: {harm:?}"
                 );
             }
-            valid += usize::from(harms.iter().all(|it| it.effect.is_none()));
+            valid.push(harms.iter().all(|it| it.effect.is_none()));
         }
     }
     valid
@@ -72,7 +72,7 @@ fn round_trips_are_identities() {
     let [first, old, new] =
         ["0.1.0", "1.9.0", "1.15.0"].map(|release| fixtures::apache_crds(release).remove(0));
     for (from, to) in [(&first, &new), (&new, &first), (&old, &new), (&new, &old)] {
-        assert!(round_trips(from, to, 300) > 20);
+        assert!(round_trips(from, to, 300).into_iter().filter(|it| *it).count() > 20);
     }
 }
 
@@ -91,8 +91,9 @@ fn round_trips_of_real_schemas_are_identities() {
         ("flinkcluster/gcp-flink-operator-v1alpha1", "flinkcluster/spotify-v0.6.0"),
         ("flinkcluster/spotify-v0.1.16", "flinkcluster/spotify-v0.6.0"),
     ] {
-        let valid = round_trips(&read(old), &read(new), 60) + round_trips(&read(new), &read(old), 60);
-        assert!(valid > 0, "{old}");
+        for (from, to) in [(old, new), (new, old)] {
+            assert!(!round_trips(&read(from), &read(to), 60).is_empty(), "no object was valid under {from}");
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod conversion;
 mod differential;
+mod fuzz;
 mod gitops;
 mod guard;
 mod guard_rules;

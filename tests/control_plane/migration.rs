@@ -124,7 +124,9 @@ fn apache_0_1_0_to_1_15_0_and_retire() {
         assert_eq!(after["status"]["jobStatus"]["savepointInfo"], status["jobStatus"]["savepointInfo"]);
         let shipped = new.iter().find(|it| it.name().starts_with("flinkdeployments.")).unwrap();
         let live = cluster.get(&address(shipped));
-        let schemas = |crd: &Value| crd.list(&["spec", "versions"]).iter().map(|it| it["schema"].clone()).collect::<Vec<_>>();
+        let schemas = |crd: &Value| {
+            crd.list(&["spec", "versions"]).iter().map(|it| it["schema"].clone()).collect::<Vec<_>>()
+        };
         assert!(schemas(&live) == schemas(shipped) && live["spec"]["conversion"]["strategy"] == "None");
         assert_eq!(live["status"]["storedVersions"], json!(["v1beta1"]));
         stays_usable(cluster, &after, &child);

@@ -56,7 +56,15 @@ impl Node {
             .exits(0);
         let kubeconfig = root.join("kubeconfig");
         let node = Self(Cluster { api: connect(&kubeconfig), kubeconfig, _parts: Box::new(down), folder });
-        node.load(&repository().join("dist/kubectl-flink-image.tar"));
+        let image = node.path("image.tar");
+        Outcome::of(
+            Command::new(repository().join("manifests/image"))
+                .arg(IMAGE)
+                .arg(&*crate::tools::PROGRAMS)
+                .arg(&image),
+        )
+        .exits(0);
+        node.load(&image);
         node.flink(&["install", "--image", IMAGE]).exits(0);
         node.kubectl(&["create", "serviceaccount", "flink"]).exits(0);
         node.kubectl(&[

@@ -79,6 +79,11 @@ impl Webhook {
         Self { process, port, api: connect(cluster, port), arguments: Vec::new() }
     }
 
+    /// The ID of its process.
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().expect("it runs").0.id()
+    }
+
     /// Its base URL.
     pub fn url(&self) -> String {
         format!("https://127.0.0.1:{}", self.port)

@@ -11,6 +11,9 @@ use super::{Control, Event, Proof};
 use crate::failure::{Failure, Result};
 use crate::wait;
 
+/// The operator writes each status three times, and forgets it if an edit comes between them.
+const STATUS_WRITES: std::time::Duration = std::time::Duration::from_secs(1);
+
 /// The object through which the job's spec is edited, and where the spec is in it.
 fn holder(job: &Job) -> (Address, &'static [&'static str]) {
     match &job.parent {
@@ -106,6 +109,7 @@ impl Control {
         match stopped.await {
             Ok(event) => {
                 ticket.savepoint.clone_from(&event.savepoint);
+                tokio::time::sleep(STATUS_WRITES).await;
                 self.edit(&job, json!({}), Some(&ticket)).await.map(|()| event)
             }
             Err(failure) if failure.is_transient => Err(failure),
@@ -188,6 +192,11 @@ impl Control {
         } else if ticket.resumed_by.as_ref() != Some(&self.attempt) && job.state != State::Running {
             // An earlier run resumed it, under an operator that could not start it.
             ticket.resumed_by = Some(self.attempt.clone());
+            self.edit(&job, json!({"restartNonce": self.nonce(&job)}), Some(&ticket)).await?;
+        }
+        let has_forgotten_stop =
+            async || Ok(control::forgot_stop(&View::new(&self.read(known).await?.0), &ticket));
+        if job.parent.is_none() && wait::until(self.patience, has_forgotten_stop).await? {
             self.edit(&job, json!({"restartNonce": self.nonce(&job)}), Some(&ticket)).await?;
         }
         let event =

@@ -5,7 +5,7 @@ use flink_engine::address::Address;
 use flink_engine::guard::PROTECTED;
 use flink_engine::manifest::Object;
 use flink_engine::names;
-use flink_engine::operators::flinkcluster::{control, has_claims, job_status};
+use flink_engine::operators::flinkcluster::{control, job_status};
 use flink_engine::operators::{Job, Progress, State, Ticket};
 use serde_json::{Value, json};
 
@@ -108,7 +108,7 @@ impl Control {
             let is_held = object["spec"]["job"]["takeSavepointOnUpdate"] != false;
             self.api.patch_status(&job.address, &control::record(&path, !is_held)).await?;
             self.edit_cluster(&job, control::resume(&self.attempt), Some(&ticket)).await?;
-            self.clear_workloads(&object, &job).await?;
+            self.clear_workloads(&job).await?;
             self.api.patch_status(&job.address, &control::record(&path, true)).await?;
             ticket.resumed_by = Some(self.attempt.clone());
             self.edit_cluster(&job, json!({}), Some(&ticket)).await?;
@@ -174,8 +174,9 @@ impl Control {
         .await
     }
 
-    /// Removes the workloads that the operator would ignore, or would delete together with their volume claims.
-    async fn clear_workloads(&self, object: &Value, job: &Job) -> Result<()> {
+    /// Removes the stopped job's workloads. The operator would ignore Deployments, delete volume claims along with
+    /// StatefulSets, and submit the job to the old JobManager, which takes 30 s to end.
+    async fn clear_workloads(&self, job: &Job) -> Result<()> {
         let namespace = &job.address.namespace;
         let child = |collection: Address, part: &str| {
             collection.within(namespace).named(&format!("{}-{part}", job.address.name))
@@ -192,7 +193,6 @@ impl Control {
                 self.api.delete(&old).await?;
             }
         }
-        let is_fixed = has_claims(object) || object["spec"]["recreateOnUpdate"] == false;
         let sets =
             ["jobmanager", "taskmanager"].map(|part| child(Address::new("apps/v1", "statefulsets"), part));
         let pods = Address::core("pods").within(namespace);
@@ -200,26 +200,31 @@ impl Control {
             .api
             .list(&pods, Query::labelled("app=flink,component in (jobmanager,taskmanager)").metadata())
             .await?;
-        let mut is_cleared = false;
+        let mut had_sets = false;
         for set in &sets {
             let Some(old) = self.api.get(set).await?.filter(is_child) else { continue };
-            is_cleared |= is_fixed || !old.list(&["spec", "volumeClaimTemplates"]).is_empty();
-        }
-        for set in sets.iter().filter(|_| is_cleared) {
-            let Some(old) = self.api.get(set).await? else { continue };
             // Orphaning takes the owner off the claims, at a moment when the operator can't put it back.
-            self.api.orphan(set).await?;
-            wait::until(self.patience, async || {
-                wait::done_if(
-                    self.api.get(set).await?.is_none_or(|it| it.uid() != old.uid()),
-                    "a StatefulSet is not gone",
-                )
-            })
-            .await?;
+            had_sets |= self.api.orphan(set).await?;
+            self.replaced(set, old.uid()).await?;
         }
-        for pod in old_pods.iter().filter(|pod| is_cleared && pod.label("cluster") == job.address.name) {
-            self.api.delete(&pods.clone().named(pod.name())).await?;
+        let old_pods: Vec<_> =
+            old_pods.iter().filter(|pod| had_sets && pod.label("cluster") == job.address.name).collect();
+        for pod in &old_pods {
+            self.api.end(&pods.clone().named(pod.name())).await?;
+        }
+        for pod in old_pods {
+            self.replaced(&pods.clone().named(pod.name()), pod.uid()).await?;
         }
         Ok(())
+    }
+
+    /// Waits until the object at `address`, if any, is not the one with this UID.
+    async fn replaced(&self, address: &Address, uid: &str) -> Result<()> {
+        let is_gone =
+            async || Ok::<_, Failure>(self.api.get(address).await?.is_none_or(|it| it.uid() != uid));
+        wait::until(self.patience, async || {
+            wait::done_if(is_gone().await?, &format!("{address} is not gone"))
+        })
+        .await
     }
 }

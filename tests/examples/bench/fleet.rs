@@ -90,7 +90,7 @@ fn admission(cluster: &Cluster, webhook: &Webhook, count: usize) {
     row(
         &format!("the webhook's memory by then, {count} jobs"),
         "MiB",
-        &Samples::one(peak(webhook.process.as_ref().expect("it runs").0.id())),
+        &Samples::one(peak(webhook.pid())),
         None,
     );
 }

@@ -5,6 +5,7 @@
 mod fleet;
 mod measure;
 mod reviews;
+mod soak;
 
 use std::process::Command;
 
@@ -46,11 +47,12 @@ fn check() {
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).collect();
-    let parts: [(&str, fn()); 6] = [
+    let parts: [(&str, fn()); 7] = [
         ("check", check),
         ("reviews", reviews::one_object),
         ("batch", reviews::batch),
         ("list", fleet::list_across_versions),
+        ("soak", soak::ten_minutes),
         ("fleet-1000", || fleet::of(1000)),
         ("fleet-10000", || fleet::of(10_000)),
     ];

@@ -35,15 +35,11 @@ fn stored(cluster: &Cluster, release: &str, object: &Value) -> Value {
     cluster.store(object)
 }
 
-fn conversion(objects: &str) -> Vec<u8> {
+pub fn conversion(objects: &str) -> Vec<u8> {
     let request =
         format!(r#"{{"uid":"1","desiredAPIVersion":"flink.apache.org/v1beta1","objects":[{objects}]}}"#);
     format!(r#"{{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview","request":{request}}}"#)
         .into()
-}
-
-fn pid(server: &Webhook) -> u32 {
-    server.process.as_ref().expect("it runs").0.id()
 }
 
 /// Reviews per CPU second, p99 in ms, and peak MiB, of four clients after `warm_up` seconds.
@@ -61,19 +57,19 @@ fn load(
     let first = String::from_utf8_lossy(&cluster.call(ask()).1).into_owned();
     assert!(first.contains(expected), "{first}");
     let round = |length: f64| {
-        let (start, used) = (Instant::now(), cpu(pid(server)));
+        let (start, used) = (Instant::now(), cpu(server.pid()));
         let requests = std::iter::repeat(()).take_while(|()| start.elapsed().as_secs_f64() < length);
         let times: Vec<_> = cluster.call(
             futures::stream::iter(requests).map(async |()| ask().await.0).buffer_unordered(4).collect(),
         );
-        (times.len() as f64 / (cpu(pid(server)) - used), Samples::from_iter(times).quantile(0.99))
+        (times.len() as f64 / (cpu(server.pid()) - used), Samples::from_iter(times).quantile(0.99))
     };
     round(warm_up);
     let rounds = [(); 3].map(|()| round(1.0));
     [
         rounds.iter().map(|it| it.0).collect(),
         rounds.iter().map(|it| it.1).collect(),
-        Samples::one(peak(pid(server))),
+        Samples::one(peak(server.pid())),
     ]
 }
 
@@ -141,7 +137,7 @@ pub fn batch() {
         row(
             &format!("{work}: peak memory, beside the body"),
             "MiB",
-            &Samples::one(peak(pid(&server))),
+            &Samples::one(peak(server.pid())),
             Some(&size),
         );
     }

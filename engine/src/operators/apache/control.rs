@@ -53,6 +53,18 @@ pub fn stopped(view: &View<'_>, ticket: &Ticket) -> Progress<Option<String>> {
     }
 }
 
+/// Whether the operator took the resume for no change, since it lost its record of the stop of `ticket`.
+pub fn forgot_stop(view: &View<'_>, ticket: &Ticket) -> Progress<bool> {
+    // The stop was one edit and the resume another.
+    let is_behind =
+        ticket.generation > 0 && observed_generation(view).is_some_and(|it| it < ticket.generation + 2);
+    if is_behind || view.reconciled()["job"]["state"] == "suspended" {
+        return waiting(view, "the operator has not resumed the job");
+    }
+    let is_same_job = view.object["status"]["jobStatus"]["jobId"] == *ticket.flink_id;
+    Progress::Done(is_same_job && view.is_settled() && matches!(view.flink_state(), "FINISHED" | "CANCELED"))
+}
+
 /// Whether the job runs again, and under which Flink ID.
 pub fn resumed(view: &View<'_>) -> Progress<String> {
     let id = view.object.text(&["status", "jobStatus", "jobId"]);

@@ -30,6 +30,24 @@ impl Drop for Down {
 /// A cluster with a node.
 pub struct Node(pub Cluster);
 
+/// A failed test shows what its cluster knew.
+impl Drop for Node {
+    fn drop(&mut self) {
+        let jobs =
+            "jsonpath={.items[*].status['error','jobStatus','jobManagerDeploymentStatus','components']}";
+        let commands = [
+            &["get", "pods", "-A"][..],
+            &["get", "events", "--sort-by=.lastTimestamp"],
+            &["get", "flinkdeployments", "-o", jobs],
+            &["get", "flinkclusters", "-o", jobs],
+        ];
+        commands
+            .iter()
+            .filter(|_| std::thread::panicking())
+            .for_each(|it| println!("{}", self.kubectl(it).stdout));
+    }
+}
+
 impl std::ops::Deref for Node {
     type Target = Cluster;
 

@@ -62,6 +62,9 @@ pub async fn serve(state: &State, tls: &RustlsConfig, certificate: Vec<u8>, key:
 pub fn rules(state: &Arc<State>, path: PathBuf) -> anyhow::Result<()> {
     let (name, bytes, state) = (path.display().to_string(), read(&path)?, state.clone());
     state.rules.set(flink_engine::rules::Rules::parse(&name, &bytes)?);
-    tokio::spawn(follow([path], [bytes], move |[bytes]| std::future::ready(state.load_rules(&name, &bytes))));
+    tokio::spawn(follow([path], [bytes], move |[bytes]| {
+        state.load_rules(&name, &bytes);
+        std::future::ready(())
+    }));
     Ok(())
 }

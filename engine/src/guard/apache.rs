@@ -63,9 +63,9 @@ pub(super) fn review(old: &Value, new: &Value, facts: &[Value]) -> Vec<Finding> 
         findings.push(at(&COLOUR_RETIRED, ".spec.job.state", consequence));
     }
     // A job that was created suspended has a record, but has never run.
-    let has_run = !was.reconciled().is_null()
-        && !(was.record()["resource_metadata"]["firstDeployment"] == true
-            && old.text(&["status", "jobStatus", "jobId"]).is_empty());
+    let is_unstarted = was.record()["resource_metadata"]["firstDeployment"] == true
+        && old.text(&["status", "jobStatus", "jobId"]).is_empty();
+    let has_run = !was.reconciled().is_null() && !is_unstarted;
     if was.job().is_object() && has_run {
         findings.extend(review_job(&was, &is, was.reconciled()));
     }

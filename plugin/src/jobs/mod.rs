@@ -127,12 +127,23 @@ impl Control {
 
     /// Waits until the operator says that the job runs, and Flink that it started from `savepoint`.
     pub async fn await_restore(&self, known: &Job, savepoint: Option<&str>) -> Result<Event> {
-        let mut unreachable_since = None;
+        let (mut unreachable_since, mut failing_since) = (None, None);
+        let passing_error = (self.patience / 10).min(Duration::from_secs(15));
         wait::until(self.patience, async || {
             let (object, job) = self.read(known).await?;
             let said = match job.kind.family() {
                 Family::Apache => operators::apache::control::resumed(&operators::apache::View::new(&object)),
                 Family::FlinkCluster => operators::flinkcluster::control::resumed(&object),
+            };
+            // The operator also reports errors that pass, such as one failed pull.
+            let said = match said {
+                Progress::Failed(cause)
+                    if failing_since.get_or_insert_with(std::time::Instant::now).elapsed()
+                        < passing_error =>
+                {
+                    Progress::Waiting(cause)
+                }
+                other => other,
             };
             // The operator's word alone counts only once Flink has stayed out of reach.
             match (self.flink(&job).restored(savepoint).await?, said) {

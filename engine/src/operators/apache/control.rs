@@ -76,6 +76,10 @@ pub fn resumed(view: &View<'_>) -> Progress<String> {
         && is_served(&["job", "savepointRedeployNonce"]);
     match (view.flink_state(), view.object.text(&["status", "jobManagerDeploymentStatus"])) {
         ("RUNNING", _) if is_current && !id.is_empty() => Progress::Done(id.to_owned()),
+        // Flink makes the JobManager's ConfigMap after its pod, so a first mount often fails.
+        (_, "ERROR") if view.object.text(&["status", "error"]).contains("MountVolume") => {
+            waiting(view, "a volume is not mounted")
+        }
         ("FAILED", _) | (_, "ERROR") if is_current => {
             Progress::Failed("the job could not start; see its .status.error".to_owned())
         }

@@ -44,6 +44,11 @@ const EDITS: &str = r#"
   - {}
   - {spec: {podTemplate: {spec: {volumes: [{name: state, emptyDir: {}}]}}}}
   - {spec: {podTemplate: {spec: {volumes: [{name: state, hostPath: {path: /var/lib/volumes/flink}}, {name: b, emptyDir: {}}]}}}}
+- - state-volume-changed
+  - running
+  - {spec: {job: {upgradeMode: stateless}}}
+  - {spec: {job: {upgradeMode: savepoint}, podTemplate: {spec: {volumes: [{name: state, emptyDir: {}}]}}}}
+  - {spec: {podTemplate: {spec: {volumes: [{name: state, emptyDir: {}}]}}}}
 - - template-fixed
   - cluster
   - {}

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use flink_engine::address::Address;
 use flink_engine::manifest::Object;
 use flink_tests::fixtures::{self, address, job, patched};
@@ -60,6 +61,10 @@ fn a_rolling_restart_and_a_new_ca_fail_no_request() {
     let secret = Address::core("secrets").within("kubectl-flink").named("flink-webhook");
     let configurations = Address::new("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations");
     let trusted = || node.list(&configurations, "")[0]["webhooks"][0]["clientConfig"]["caBundle"].clone();
+    let served = || {
+        let keyring = BASE64_STANDARD.decode(node.get(&secret).text(&["data", "keyring.json"])).unwrap();
+        serde_json::from_slice::<Value>(&keyring).unwrap()["current"]["certificate"].take()
+    };
     let (done, unsafe_edit) =
         (AtomicBool::new(false), json!({"spec": {"image": "b", "job": {"upgradeMode": null}}}));
     let answers = std::thread::scope(|scope| {
@@ -76,7 +81,7 @@ fn a_rolling_restart_and_a_new_ca_fail_no_request() {
                 .take_while(goes_on)
                 .collect::<Vec<_>>()
         });
-        let (bundle, certificate) = (trusted(), node.get(&secret)["data"]["tls.crt"].clone());
+        let (bundle, certificate) = (trusted(), served());
         node.kubectl(&[
             "-n",
             "kubectl-flink",
@@ -85,9 +90,7 @@ fn a_rolling_restart_and_a_new_ca_fail_no_request() {
             "kubectl-flink.dev/rotate=now",
         ])
         .exits(0);
-        within(200, "a new certificate is served", || {
-            (node.get(&secret)["data"]["tls.crt"] != certificate).then_some(())
-        });
+        within(200, "a new certificate is served", || (served() != certificate).then_some(()));
         assert_ne!(trusted(), bundle);
         for verb in ["restart", "status"] {
             node.kubectl(&["-n", "kubectl-flink", "rollout", verb, "deployment/flink-webhook"]).exits(0);

@@ -14,7 +14,9 @@ fn both_strategies_keep_the_count() {
     let file = |spec: Value| node.manifests("job.yaml", &[patched(&counter, json!({"spec": spec}))]);
     let roll = |spec: Value, flags: &[&str]| run(&node, &[&["rollout", "-f", &file(spec)], flags].concat());
 
-    continued_by(&node, &counter, || drop(roll(json!({"image": "missing:1"}), &[]).exits(1)));
+    continued_by(&node, &counter, || {
+        drop(roll(json!({"image": "missing:1"}), &[]).exits(1).says("could not start"))
+    });
     let crashing = json!({"job": {"entryClass": "Missing"}});
     continued_by(&node, &counter, || drop(roll(crashing, &[]).exits(1)));
 

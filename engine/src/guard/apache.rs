@@ -150,7 +150,8 @@ fn review_job<'a>(was: &View<'a>, is: &View<'a>, acted_on: &Value) -> Vec<Findin
         }
         _ => {}
     }
-    if has_state && is.is_stateful() {
+    // The new mode decides, so even a job that ran as stateless is restored.
+    if (has_state || !is_suspended) && is.is_stateful() {
         findings.extend(
             state::unrestorable(was, is)
                 .into_iter()

@@ -120,13 +120,7 @@ impl Executor<'_> {
     /// Goes on with an open run. With `releases`, one that waits for a sync goes past that.
     pub async fn resume(&self, head: &Head, releases: bool) -> Result<Exit> {
         let plan: Plan = journal::plan(&self.api, head.id).await?;
-        ui::note(&format!(
-            "Run {} ({}) stands at step {} of {}.",
-            head.id,
-            head.title,
-            head.step + 1,
-            head.steps
-        ));
+        ui::note(&head.standing());
         if self.args.approval.dry_run.is_some() {
             if !render::data(self.format(), &render::plan::as_data(&plan)) {
                 ui::print(&render::plan::as_text(self.format(), &plan));

@@ -276,13 +276,7 @@ async fn launch(api: &Api, plan: Rollout, asked: String, args: &Running, heads: 
 
 async fn go_on(api: &Api, head: &Head, args: &Running, aborts: bool, releases: bool) -> Result<Exit> {
     let plan: Rollout = journal::plan(api, head.id).await?;
-    ui::note(&format!(
-        "Run {} ({}) stands at step {} of {}.",
-        head.id,
-        head.title,
-        head.step + 1,
-        head.steps
-    ));
+    ui::note(&head.standing());
     if args.approval.dry_run.is_some() {
         return Ok(Exit::Done);
     }

@@ -126,6 +126,10 @@ impl<'a> Flink<'a> {
             ("FINISHED", path) if is_last && !path.is_empty() => {
                 Progress::Done((path.to_owned(), by_our_clock(&details, &details["end-time"])))
             }
+            // Flink caches its checkpoint statistics for a few seconds.
+            ("FINISHED", _) if wait::now() - by_our_clock(&details, &details["end-time"]) < 15_000 => {
+                Progress::Waiting("Flink does not show the job's last savepoint".to_owned())
+            }
             (state @ ("FINISHED" | "CANCELED" | "FAILED"), _) => {
                 Progress::Failed(format!("Flink says that the job is {state}, but not at a savepoint"))
             }

@@ -88,6 +88,10 @@ pub struct Head {
 }
 
 impl Head {
+    pub fn standing(&self) -> String {
+        format!("Run {} ({}) stands at step {} of {}.", self.id, self.title, self.step + 1, self.steps)
+    }
+
     pub fn new(kind: Kind, title: String, request: String) -> Self {
         let [subject, digest, error, owner] = Default::default();
         let (started, attempt) = (wait::now(), wait::random_name());

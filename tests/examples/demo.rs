@@ -24,8 +24,13 @@ fn main() {
     show(&cluster, "flink upgrade -f operator-1.14.0.yaml --yes --settle 1s", 0);
     println!("\n# An old manifest still applies, and lands in the new version.");
     show(&cluster, "apply -f old-manifest.yaml", 0);
-    show(&cluster, "get flinkdeployments -o custom-columns=NAME:.metadata.name,VERSION:.apiVersion", 0);
-    cluster.kubectl(&["delete", "flinkdeployments", "--all"]).exits(0);
+    show(
+        &cluster,
+        "get flinkdeployments.v1beta1.flink.apache.org -o custom-columns=NAME:.metadata.name,VERSION:.apiVersion",
+        0,
+    );
+    cluster.kubectl(&["delete", "flinkdeployments.v1beta1.flink.apache.org", "--all"]).exits(0);
+    cluster.flink(&["retire", "--yes"]).exits(0);
     stage.run(&cluster, &[job("orders")]);
     println!("\n# A compatible upgrade under the job `orders`.");
     show(&cluster, "flink upgrade -f operator-1.15.0.yaml --yes --settle 1s", 0);

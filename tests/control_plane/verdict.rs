@@ -91,6 +91,9 @@ const MORE_CASES: &str = r#"
 - [breaking, {type: object, properties: *pair}, {type: object, properties: *pair, x-kubernetes-validations: [{rule: self.c > 0}]}]
 - [compatible, {type: object, properties: *pair}, {type: object, properties: *pair, x-kubernetes-validations: [{rule: self == oldSelf}]}]
 - [breaking, {type: integer}, {type: integer, maximum: 3, default: 4}]
+- - breaking
+  - {type: object, properties: &tied {a: {type: object, properties: {b: {type: integer}}, not: {properties: {b: {enum: [0]}}}}}, x-kubernetes-validations: [&same {rule: has(self.a) == has(self.a)}]}
+  - {type: object, properties: *tied, required: [a], x-kubernetes-validations: [*same]}
 "#;
 
 #[test]

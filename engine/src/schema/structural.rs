@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::parse::Reader;
 use super::pattern::PatternError;
+use super::validate::Check;
 use super::{Additional, Child, ListType, Outcome, Schema, Type};
 use crate::manifest::Object;
 
@@ -182,18 +183,23 @@ impl Reader {
     }
 }
 
-/// Every default must survive pruning and be valid as it is written.
+/// Every default must survive pruning and be valid as it is written. The API server checks neither the defaults of
+/// maps' values nor that items differ.
 pub(super) fn check_defaults(schema: &Schema, path: &mut String, refusals: &mut Vec<Refusal>) {
     if let Some(default) = &schema.default {
         if schema.prune(&mut default.clone()) {
             refusals.push(Refusal::certain(path, "the default has fields that the schema doesn't declare"));
         }
-        let issues = schema.validate(default);
+        let mut issues = schema.validate(default);
+        issues.retain(|issue| !matches!(issue.check, Check::Unique(_)));
         if let Some(issue) = issues.iter().find(|issue| issue.outcome == Outcome::Failed) {
             refusals.push(Refusal::certain(path, format!("the default is invalid: {}", issue.check)));
+        } else if issues.iter().any(|issue| matches!(issue.check, Check::Rule(_))) {
+            let refusal = Refusal::certain(path, "a rule can't be evaluated on the default");
+            refusals.push(Refusal { certain: false, ..refusal });
         }
     }
-    for (child, below) in schema.children() {
+    for (child, below) in schema.children().filter(|(child, _)| !matches!(child, Child::Value)) {
         with_child(path, child, |path| check_defaults(below, path, refusals));
     }
 }

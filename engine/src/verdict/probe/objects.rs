@@ -109,7 +109,8 @@ impl Explorer {
                 kept.map(|(_, probe)| Some(probe.value.clone())).chain(null.clone()).collect()
             };
             if is_tied {
-                parts.tied_field_changed |= is_changed && !is_harmless(was, is, &probes);
+                parts.tied_field_changed |= (is_changed && !is_harmless(was, is, &probes))
+                    || (is_required && !old.required.contains(name));
                 let mut values = values(&|_, _| true);
                 let is_wanted = is_required || asked.is_some_and(|asked| asked.variety > 0);
                 values.insert(if is_wanted { values.len().min(1) } else { 0 }, None);

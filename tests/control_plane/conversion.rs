@@ -239,7 +239,7 @@ fn old_field_names_keep_working_within_a_version() {
         cluster.submit(apply, &sized(size)).exits(0).says("[old-shape]");
         assert_eq!(spec().to_string(), format!(r#"{{"replicas":{size}}}"#));
     }
-    cluster.submit(&["apply"], &sized("many")).exits(1);
+    cluster.submit(&["apply"], &sized("many")).exits(1).says("[not-convertible]");
     cluster.submit(&["apply"], &[widget("v1", json!({"replicas": 4}))]).exits(0).never_says("Warning");
     cluster.flink(&quickly(&["retire"])).exits(0);
     assert_eq!(cluster.get(&address(&new))["spec"]["versions"], new["spec"]["versions"]);

@@ -1,7 +1,6 @@
 //! The webhook's server, asked directly.
 
-use flink_engine::manifest::Object;
-use flink_tests::fixtures::{self, first_job, patched, reconciled};
+use flink_tests::fixtures::{self, first_job, reconciled};
 use flink_tests::{Cluster, Webhook, eventually};
 use serde_json::{Value, json};
 
@@ -71,17 +70,20 @@ fn reloads_rules_and_certificates_and_keeps_the_last_good_ones() {
 #[test]
 fn without_credentials_it_says_what_it_could_not_look_up() {
     let cluster = Cluster::bare();
-    let mut webhook = Webhook::start(&cluster, &[]);
-    let session = reconciled(&fixtures::session("a", "b")[0], "RUNNING", None);
-    let request = json!({"uid": "1", "operation": "UPDATE", "oldObject": session, "object": patched(&session, json!({"spec": {"image": "b"}}))});
-    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
-    let warnings = |webhook: &Webhook| {
-        cluster.call(webhook.api.post_path("/validate", &review, "review")).unwrap()["response"]
-            .texts(&["warnings"])
-            .concat()
-    };
-    assert_eq!(warnings(&webhook), "");
-    std::fs::remove_file(&cluster.kubeconfig).unwrap();
+    cluster.install(&fixtures::apache_crds("1.15.0"));
+    let mut webhook = Webhook::install(&cluster, &[]);
+    cluster.store(&reconciled(&fixtures::session("a", "b")[0], "RUNNING", None));
+    let edit = [
+        "patch",
+        "flinkdeployment/a",
+        "--dry-run=server",
+        "--type=merge",
+        "-p",
+        r#"{"spec": {"image": "b"}}"#,
+    ];
+    cluster.kubectl(&edit).exits(0).never_says("Warning");
+    std::fs::rename(&cluster.kubeconfig, cluster.path("hidden")).unwrap();
     webhook.restart(&cluster);
-    assert!(warnings(&webhook).contains("[not-looked-up]"));
+    std::fs::rename(cluster.path("hidden"), &cluster.kubeconfig).unwrap();
+    cluster.kubectl(&edit).exits(0).says("[not-looked-up]");
 }

@@ -34,8 +34,9 @@ fn running(release: &str, jobs: &[Value]) -> Node {
 /// Asserts that the job has the same ID and pods after `change`, and has counted through it without a gap.
 fn untouched_by(node: &Node, job: &Value, change: impl FnOnce()) {
     let identity = || {
+        let id = node.await_counting(job).flink_id.unwrap();
         let pods: Vec<_> = node.pods(job.name()).iter().map(|pod| pod.uid().to_owned()).collect();
-        (node.await_counting(job).id().to_owned(), pods, node.get(&address(job)).uid().to_owned())
+        (id, pods, node.get(&address(job)).uid().to_owned())
     };
     let before = identity();
     change();

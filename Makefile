@@ -1,27 +1,31 @@
-# `make demo` and `make test` need cargo and micromamba. `make e2e` also needs root; see docs/testing.md.
+# `make demo` and `make test` need cargo and micromamba. The `e2e` targets also need root; see docs/testing.md.
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TARGET ?= $(shell rustc -vV | sed -n 's/^host: //p')
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/$(TARGET)/release
-SCRIPTS := .ci/run manifests/image manifests/package $(addprefix tests/cluster/,cluster flink-image docker-entrypoint.sh)
+SCRIPTS := .ci/run manifests/image manifests/package $(addprefix tests/cluster/,cluster flink-image docker-entrypoint.sh s3 published)
 # Linked statically on Linux, so that the image needs nothing else.
 STATIC := $(if $(findstring linux,$(TARGET)),-C target-feature=+crt-static)
 
-.PHONY: demo test e2e lint bench docs release image dist
+.PHONY: demo test e2e e2e-operators lint bench docs release image dist
 
 demo:
 	cargo run --quiet --example demo
 
 # Each test starts an API server, so more at once only makes each slower.
 test:
-	cargo test --locked --workspace -- --test-threads 3
+	cargo test --locked --workspace -- --test-threads 3 $(if $(CORPUS),--include-ignored)
 
 e2e:
 	cargo test --locked --workspace --test node -- --test-threads 1
 
+e2e-operators:
+	cargo test --locked --workspace --test operators -- --test-threads 1 $(ONLY)
+
 lint:
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test node -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test node --test operators -- -D warnings
 	shellcheck $(SCRIPTS)
+	actionlint
 
 bench: release
 	PROGRAMS=$(RELEASE) RUSTFLAGS="$(STATIC)" cargo run --locked --quiet --release --target $(TARGET) --example bench -- $(ONLY)

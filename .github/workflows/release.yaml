@@ -3,6 +3,8 @@ on:
   push:
     tags: ["v*"]
 jobs:
+  test:
+    uses: ./.github/workflows/test.yaml
   build:
     strategy:
       matrix:
@@ -19,7 +21,7 @@ jobs:
           name: ${{ matrix.runner }}
           path: dist/*.tar*
   publish:
-    needs: build
+    needs: [test, build]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

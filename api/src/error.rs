@@ -19,6 +19,9 @@ pub enum Cause {
     /// The server answered with this status and message.
     #[error("{1}")]
     Refused(u16, String),
+    /// An admission webhook or policy refused a write, with this status and message.
+    #[error("{1}")]
+    Denied(u16, String),
     /// A list took longer than the server keeps its snapshot. It can go on from this position, with newer objects.
     #[error("the list has expired")]
     Expired(String),
@@ -43,7 +46,10 @@ impl Error {
             || format!("HTTP {code} {:.200}", String::from_utf8_lossy(body).trim()),
             str::to_owned,
         );
-        Self { action, cause: Cause::Refused(code, message) }
+        // A webhook chooses its own status: Apache's says 500, and Spotify's 403 or 410.
+        let cause =
+            if is_denial(&message) { Cause::Denied(code, message) } else { Cause::Refused(code, message) };
+        Self { action, cause }
     }
 
     pub(crate) fn unreachable(server: &str, action: String, error: &dyn std::error::Error) -> Self {
@@ -54,21 +60,39 @@ impl Error {
 
     /// The HTTP status, if the server answered.
     pub fn code(&self) -> Option<u16> {
-        if let Cause::Refused(code, _) = self.cause { Some(code) } else { None }
+        if let Cause::Refused(code, _) | Cause::Denied(code, _) = self.cause { Some(code) } else { None }
     }
 
     /// Whether someone else wrote first.
     pub fn is_conflict(&self) -> bool {
-        self.code() == Some(409)
+        matches!(self.cause, Cause::Refused(409, _))
+    }
+
+    /// Whether an admission webhook or policy refused it.
+    pub fn is_denied(&self) -> bool {
+        matches!(self.cause, Cause::Denied(..))
+    }
+
+    /// Whether a strict write was refused for a field that the schema doesn't have.
+    pub fn is_unknown_field(&self) -> bool {
+        matches!(&self.cause, Cause::Refused(400 | 422, message) if message.contains("strict decoding error"))
     }
 
     /// Whether RBAC refused it. Quotas and admission use the same status.
     pub fn is_forbidden(&self) -> bool {
-        matches!(&self.cause, Cause::Refused(403, message) if message.contains(" cannot ") || message.contains("attempting to grant"))
+        let Cause::Refused(403, message) = &self.cause else { return false };
+        (message.contains(r#"User ""#) && message.contains(r#"" cannot "#))
+            || message.contains("attempting to grant")
     }
 
     /// Whether the same request may well succeed soon.
     pub fn is_transient(&self) -> bool {
         matches!(self.cause, Cause::Unreachable(_) | Cause::Refused(409 | 410 | 429 | 500.., _))
     }
+}
+
+/// The API server marks a denial only by how it words it.
+fn is_denial(message: &str) -> bool {
+    let by_webhook = message.starts_with("admission webhook ") && message.contains(" denied the request");
+    by_webhook || (message.contains("ValidatingAdmissionPolicy '") && message.contains(" denied request"))
 }

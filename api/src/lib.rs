@@ -1,7 +1,9 @@
 //! A small JSON client for the Kubernetes API, with a deadline on every request and errors that name their object.
 
+mod client;
 mod error;
 mod list;
+mod operators;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -29,7 +31,7 @@ pub type Fence = Arc<dyn Fn() -> Pin<Box<dyn Future<Output = bool> + Send>> + Se
 /// A connection to the API server, or to another server that speaks JSON over TLS.
 #[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
+    client: Arc<client::Renewing>,
     server: Arc<str>,
     manager: &'static str,
     timeout: Duration,
@@ -44,7 +46,8 @@ impl Api {
         // Only 429 is tried again here. The client would also hide, for minutes, a webhook or a Flink that is down.
         (config.default_retry, config.connect_timeout) = (false, Some(Duration::from_secs(10)));
         let server: Arc<str> = config.cluster_url.to_string().trim_end_matches('/').into();
-        let client = kube::Client::try_from(config)
+        let client = client::Renewing::new(config)
+            .map(Arc::new)
             .map_err(|error| Error::unreachable(&server, "connect".into(), &error))?;
         Ok(Self {
             client,
@@ -64,7 +67,7 @@ impl Api {
 
     /// The namespace of the kubeconfig's context.
     pub fn default_namespace(&self) -> &str {
-        self.client.default_namespace()
+        &self.client.config.default_namespace
     }
 
     /// The same connection with another deadline for each request.
@@ -108,7 +111,8 @@ impl Api {
                 {
                     return Err(Error { action: action(), cause: Cause::Fenced });
                 }
-                let response = self.client.send(request.clone().map(Into::into)).await;
+                let client = self.client.current().map_err(|error| unreachable(&error))?;
+                let response = client.send(request.clone().map(Into::into)).await;
                 let (head, body) = response.map_err(|error| unreachable(&error))?.into_parts();
                 let body = body.collect().await.map_err(|error| unreachable(&error))?.to_bytes();
                 match head.status {

@@ -46,6 +46,12 @@ impl Address {
         Self::new("apps/v1", "deployments")
     }
 
+    /// The configurations of mutating and of validating webhooks.
+    pub fn webhook_configurations() -> [Self; 2] {
+        ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"]
+            .map(|plural| Self::new("admissionregistration.k8s.io/v1", plural))
+    }
+
     /// The same in one namespace.
     pub fn within(mut self, namespace: &str) -> Self {
         namespace.clone_into(&mut self.namespace);

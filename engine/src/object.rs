@@ -1,6 +1,6 @@
 //! A Kubernetes object held as JSON.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 /// Reads the parts of a Kubernetes object held as JSON. What is absent reads as empty.
@@ -91,4 +91,17 @@ pub fn remove(object: &mut Value, keys: &[&str]) -> Option<Value> {
 /// A short hash of `value`, in hexadecimal.
 pub fn digest(value: &Value) -> String {
     format!("{:.32x}", Sha256::digest(value.to_string()))
+}
+
+/// Removes the fields that are null, at any depth of objects.
+pub fn remove_nulls(value: &mut Value) {
+    if let Value::Object(fields) = value {
+        fields.retain(|_, field| !field.is_null());
+        fields.values_mut().for_each(remove_nulls);
+    }
+}
+
+/// What a child of the stored `owner` has in its `ownerReferences`.
+pub fn owner_reference(owner: &Value) -> Value {
+    json!({"apiVersion": owner["apiVersion"], "kind": owner.kind(), "name": owner.name(), "uid": owner.uid()})
 }

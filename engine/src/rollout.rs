@@ -8,9 +8,10 @@ use crate::gitops::Owner;
 use crate::guard::{self, Request, catalogue};
 use crate::names;
 use crate::object::{Object, remove, set};
-use crate::operators::apache::{View, flatten};
+use crate::operators::apache::{View, keys};
 use crate::operators::edit::Edit;
-use crate::operators::{Job, Kind, Role, State};
+use crate::operators::settings::{BACKEND, CLAIM_MODE, flatten};
+use crate::operators::{Job, Kind, Role, SavepointFormat, State, Ticket};
 use crate::plan::Installers;
 use crate::report::rules::{error, warning};
 use crate::report::{Finding, Rule, Severity};
@@ -21,6 +22,8 @@ const NOT_BLUE_GREEN: Rule =
     error("not-for-blue-green", "Use --strategy savepoint, or a FlinkBlueGreenDeployment.");
 const BOTH_RUN: Rule =
     warning("both-colours-run", "Make sure that what reads the job's output can take duplicates.");
+const SAVEPOINT_CLAIMED: Rule =
+    warning("savepoint-claimed", "For an exact way back, leave the claim mode at NO_CLAIM.");
 /// The suffix of the colour that doesn't have the job's own name.
 const OTHER_COLOUR: &str = "-green";
 const MAX_NAME: usize = 45;
@@ -137,6 +140,47 @@ impl Rollout {
         self.job.address.clone().named(&other_colour(&self.name, &self.job.address.name))
     }
 
+    fn view<'a>(&'a self, object: &'a Value) -> View<'a> {
+        View::over(object, &self.job.settings)
+    }
+
+    /// The manifest of what ran before. After a rollback by the operator, that is not the object's spec.
+    pub fn earlier(&self) -> Value {
+        let mut manifest = self.installers.manifest_of(&self.live);
+        if let Some(stable) = View::new(&self.live).stable_spec() {
+            manifest["spec"] = stable;
+        }
+        manifest
+    }
+
+    /// `manifest` over the job's object as it is now, with nothing left of what its stop overwrote.
+    pub fn replacing(&self, manifest: &Value, now: &Value) -> Value {
+        let mut object = self.installers.merge(manifest, now);
+        // The stop has made us the owner of its fields, so the merge no longer keeps another's value of them.
+        let planned = self.installers.merge(manifest, &self.live);
+        let overwritten = Ticket::on(now).unwrap_or_default().undo();
+        for (part, fields) in overwritten.as_object().into_iter().flatten() {
+            for name in fields.as_object().into_iter().flat_map(|fields| fields.keys()) {
+                let keys = ["spec", part.as_str(), name.as_str()];
+                match planned.at(&keys) {
+                    Value::Null => drop(remove(&mut object, &keys)),
+                    value => set(&mut object, &keys, value.clone()),
+                }
+            }
+        }
+        object
+    }
+
+    /// Whether an autoscaler may restart the new job.
+    pub fn is_autoscaled(&self) -> bool {
+        self.view(&self.target).config_is(&keys::AUTOSCALER, "true")
+    }
+
+    /// Whether a spare savepoint stands in for the stop's, once the new job has run.
+    pub fn has_spare(&self) -> bool {
+        self.strategy == Strategy::Savepoint && self.steps.contains(&Step::Save)
+    }
+
     /// The other colour's object. Its own name gives it its own HA identity.
     pub fn colour(&self, savepoint: Option<&str>) -> Value {
         let mut colour = self.target.clone();
@@ -156,6 +200,9 @@ impl Rollout {
         let is_stopped = matches!(self.job.state, State::Stopped | State::New);
         let stops = new["spec"]["job"]["state"] == "suspended";
         self.findings = self.guarded(new);
+        if self.view(new).config(&BACKEND) != self.job.settings.get(&BACKEND) {
+            self.job.savepoint_format.get_or_insert(SavepointFormat::Canonical);
+        }
         self.steps = match self.strategy {
             _ if self.edit.class().is_none()
                 && crate::plan::as_manifest(new.clone()) == crate::plan::as_manifest(self.live.clone()) =>
@@ -163,6 +210,13 @@ impl Rollout {
                 Vec::new()
             }
             _ if !self.edit.restarts() => vec![Step::Patch],
+            Strategy::Savepoint if self.job.stateful && self.view(new).config_is(&CLAIM_MODE, "claim") => {
+                self.findings.push(Finding::new(
+                    &SAVEPOINT_CLAIMED,
+                    "the new job deletes the savepoint that it starts from, so the way back is from a spare one, taken just before the stop",
+                ));
+                vec![Step::Save, Step::Stop, Step::Swap, Step::Prove]
+            }
             Strategy::Savepoint => vec![Step::Stop, Step::Swap, Step::Prove],
             Strategy::BlueGreen => {
                 self.findings.extend(self.against_blue_green(new, claims, other));
@@ -230,7 +284,7 @@ impl Rollout {
                 .any(|rule| finding.is(rule))
                 || (finding.is(&STATE_VOLUME_CHANGED) && !finding.message.contains("savepoints"))
         };
-        let mut findings = guard::review(&request, &Rules::default(), &[]);
+        let mut findings = guard::review(&request, &Rules::default(), &[], &self.job.settings);
         findings
             .retain(|finding| !is_carried(finding) && !request.overrides().contains(&finding.rule.as_str()));
         findings
@@ -264,7 +318,10 @@ impl Rollout {
             View::new(new)
                 .config(&["$internal.pipeline.job-id"])
                 .map(|_| "both colours would have the same job ID and checkpoint directory".to_owned()),
-            (self.other().name.len() > MAX_NAME)
+            (self.job.rescaled_to.is_some() && !self.edit.touches(".spec.flinkConfiguration.pipeline.jobvertex-parallelism-overrides")).then(|| {
+                "the autoscaler has rescaled this job, and the other colour would start at the parallelism of its spec".to_owned()
+            }),
+(self.other().name.len() > MAX_NAME)
                 .then(|| format!("the other colour's name would be over {MAX_NAME} characters")),
             is_taken.then(|| format!("another job has the other colour's name, {}", self.other().name)),
         ];

@@ -75,6 +75,11 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list]
+  # To know the settings that a job has from the Apache operator's defaults.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [flink-operator-config]
+    verbs: [get]
   # To keep its CA on the CRDs that it converts.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

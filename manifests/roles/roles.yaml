@@ -51,6 +51,10 @@ rules:
   - apiGroups: [apiextensions.k8s.io, admissionregistration.k8s.io, cert-manager.io]
     resources: ["*"]
     verbs: [get, list, create, update, patch]
+  # To take back the webhook configurations that an upgrade added.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: ["*"]
     verbs: [get, list, create, update, patch, escalate, bind]

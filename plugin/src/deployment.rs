@@ -37,7 +37,25 @@ pub async fn pods(api: &Api, deployment: &Value) -> Result<(Vec<Value>, Vec<Valu
     Ok(pods.into_iter().partition(|pod| newest.is_some_and(|set| is_owned_by(pod, set.uid()))))
 }
 
-/// Whether a Deployment is rolled out. Pods that keep crashing, or can't pull, won't get better by waiting.
+/// Why waiting won't help `pod`, if so: it keeps crashing, or can't pull.
+pub fn stuck(pod: &Value) -> Option<String> {
+    let status = &pod["status"];
+    status.list(&["containerStatuses"]).iter().chain(status.list(&["initContainerStatuses"])).find_map(
+        |container| {
+            let keeps_crashing = container["restartCount"].as_u64() >= Some(2)
+                && container["ready"] != true
+                && container["state"]["running"].is_null();
+            let how = match container.text(&["state", "waiting", "reason"]) {
+                _ if keeps_crashing => "keeps crashing",
+                reason @ ("ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => reason,
+                _ => return None,
+            };
+            Some(format!("its container {}: {how}", container.text(&["name"])))
+        },
+    )
+}
+
+/// Whether a Deployment is rolled out.
 pub async fn rolled_out(api: &Api, address: &Address) -> Result<Progress<()>> {
     let deployment = api.get(address).await?.ok_or_else(|| Failure::failed(format!("{address} is gone")))?;
     let (status, wanted) = (&deployment["status"], deployment["spec"]["replicas"].as_u64().unwrap_or(1));
@@ -45,22 +63,8 @@ pub async fn rolled_out(api: &Api, address: &Address) -> Result<Progress<()>> {
         return wait::done_if(false, &format!("no controller has seen {address}"));
     }
     let (new, old) = pods(api, &deployment).await?;
-    for container in new.iter().flat_map(|pod| {
-        pod.list(&["status", "containerStatuses"])
-            .iter()
-            .chain(pod.list(&["status", "initContainerStatuses"]))
-    }) {
-        let reason = container.text(&["state", "waiting", "reason"]);
-        let keeps_crashing = container["restartCount"].as_u64() >= Some(2)
-            && container["ready"] != true
-            && container["state"]["running"].is_null();
-        if keeps_crashing || matches!(reason, "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") {
-            let how = if keeps_crashing { "keeps crashing" } else { reason };
-            return Ok(Progress::Failed(format!(
-                "{address} is not ready: its container {}: {how}",
-                container.text(&["name"])
-            )));
-        }
+    if let Some(cause) = new.iter().find_map(stuck) {
+        return Ok(Progress::Failed(format!("{address} is not ready: {cause}")));
     }
     let is_complete = ["replicas", "updatedReplicas", "availableReplicas"]
         .iter()

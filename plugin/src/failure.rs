@@ -40,6 +40,10 @@ pub struct Failure {
     pub is_transient: bool,
     /// A run that meets it stays as it is, to be resumed.
     pub holds_run: bool,
+    /// What was awaited may yet happen.
+    pub timed_out: bool,
+    /// A webhook or a policy has refused a write.
+    pub is_denial: bool,
 }
 
 impl Failure {
@@ -51,6 +55,8 @@ impl Failure {
             next: next.into(),
             is_transient: false,
             holds_run: false,
+            timed_out: false,
+            is_denial: false,
         }
     }
 
@@ -117,14 +123,17 @@ impl From<flink_api::Error> for Failure {
             _ if error.is_transient() => {
                 (Exit::CouldNotRun, "Try again; if it stays, look at the API server and its webhooks.")
             }
+            Cause::Denied(..) => (
+                Exit::Refused,
+                "Your rights are not the cause: meet the rule of that webhook or policy, or ask its owner.",
+            ),
             Cause::Refused(..) | Cause::Expired(_) => (Exit::Refused, ""),
         };
         Self {
             exit,
-            message: error.to_string(),
-            next: next.to_owned(),
             is_transient: error.is_transient(),
-            holds_run: false,
+            is_denial: error.is_denied(),
+            ..Self::cannot(error.to_string(), next)
         }
     }
 }

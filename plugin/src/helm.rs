@@ -158,6 +158,7 @@ impl Helm {
             .list(&["chart", "files"])
             .iter()
             .filter(|it| it.text(&["name"]).starts_with("crds/") && is_manifest(it.text(&["name"])))
+            .filter(|_| !has_flag("--skip-crds"))
         {
             crds.extend(manifest::parse(
                 file.text(&["name"]),

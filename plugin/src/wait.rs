@@ -24,11 +24,50 @@ pub async fn until<T>(patience: Duration, mut look: impl AsyncFnMut() -> Result<
             return Err(if failure.is_transient {
                 Failure { is_transient: false, ..failure.resumable() }
             } else {
-                failure
+                Failure { timed_out: true, ..failure }
             });
         }
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(Duration::from_millis(300));
+    }
+}
+
+/// Looks until `look` is done several times in a row. A change of a CRD or a webhook returns before every API server
+/// has it.
+pub async fn steadily(patience: Duration, mut look: impl AsyncFnMut() -> Result<Progress<()>>) -> Result<()> {
+    const AGREEING: usize = 5;
+    until(patience, async || {
+        for _ in 0..AGREEING {
+            let progress = look().await?;
+            if progress != Progress::Done(()) {
+                return Ok(progress);
+            }
+        }
+        Ok(Progress::Done(()))
+    })
+    .await
+}
+
+/// Takes a failure for waiting until it has lasted. Operators also report errors that pass, such as one failed pull.
+pub struct Grace {
+    lasts: Duration,
+    failing_since: Option<Instant>,
+}
+
+impl Grace {
+    pub fn new(lasts: Duration) -> Self {
+        Self { lasts, failing_since: None }
+    }
+
+    pub fn soften<T>(&mut self, progress: Progress<T>) -> Progress<T> {
+        match progress {
+            Progress::Failed(cause)
+                if self.failing_since.get_or_insert_with(Instant::now).elapsed() < self.lasts =>
+            {
+                Progress::Waiting(cause)
+            }
+            other => other,
+        }
     }
 }
 

@@ -100,7 +100,9 @@ fn admission_reviews() {
     let new = patched(&old, json!({"spec": {"image": "b", "podTemplate": {"spec": {"volumes": []}}}}));
     let request = json!({"uid": "1", "operation": "UPDATE", "object": new, "oldObject": old});
     fuzz(&json!({"request": request}).to_string(), 1, |body| {
-        let findings = |request| json!(guard::review(&request, &rules, &[]));
+        let findings = |request| {
+            json!(guard::review(&request, &rules, &[], &flink_engine::operators::settings::Settings::NONE))
+        };
         let Ok(whole) = guard::Request::to_mutate(body.as_bytes()) else { return false };
         // What is left unparsed for speed may not change the answer.
         assert_eq!(findings(guard::Request::to_validate(body.as_bytes(), &rules).unwrap()), findings(whole));

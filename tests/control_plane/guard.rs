@@ -96,8 +96,9 @@ fn nothing_is_held_up_in_a_terminating_namespace() {
 }
 
 #[test]
+#[ignore = "needs CORPUS"]
 fn every_example_can_be_created_relabelled_scaled_and_deleted() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let cluster = Cluster::bare();
     cluster.install(&fixtures::read(corpus.join("apache/1.15.0/crds.yaml")));
     let _webhook = Webhook::install(&cluster, &[]);

@@ -27,6 +27,7 @@ const ROWS: &str = r#"
 - [default-parallelism, dep, 1.2.0 1.3.1, {spec: {job: {parallelism: null}}}]
 - [weak-ha-check, dep, 1.2.0 1.3.0, &ha {spec: {flinkConfiguration: {high-availability: kubernetes}}}]
 - [readiness-timeout, dep, 1.3.1 1.4.0, {spec: {flinkConfiguration: {kubernetes.operator.deployment.rollback.enabled: 'true'}}}]
+- [cluster-id-refused, dep, 1.3.1 1.4.0, {spec: {flinkConfiguration: {high-availability.cluster-id: a}}}]
 - [unknown-fields-fatal, dep, 1.5.0 1.4.0]
 - [ha-data-deleted, dep, 1.5.0 1.6.0, *ha]
 - [flink-version-unsupported, dep, 1.6.1 1.7.0, {spec: {flinkVersion: v1_14}}]
@@ -151,4 +152,43 @@ fn finds_what_the_new_operator_will_lack() {
     let lagging =
         [fixtures::apache_crds("1.9.0"), fixtures::operator("flink-kubernetes-operator:1.13.0")].concat();
     files.check(&lagging, &old, &jobs, &[]).exits(0).says("crds-lag");
+}
+
+#[test]
+fn a_companys_own_tag_and_a_kept_image_are_not_taken_for_the_release() {
+    let files = Files::new();
+    let charted = |chart: &str, image: &str| {
+        let mut operator = fixtures::operator(image);
+        operator.last_mut().unwrap()["metadata"]["labels"] = json!({"app.kubernetes.io/version": chart});
+        [fixtures::apache_crds(chart), operator].concat()
+    };
+    let check = |old: Vec<Value>, new: Vec<Value>| files.check(&old, &new, &[fixtures::job("a")], &[]);
+    let own = |chart, tag| charted(chart, &format!("acme/flink-kubernetes-operator:{tag}"));
+    check(own("1.11.0", "1.0.3"), own("1.12.0", "1.0.4"))
+        .exits(1)
+        .says("1.11.0 -> 1.12.0")
+        .says("savepoint-disposed");
+    check(own("1.14.0", "0.9.0"), own("1.15.0", "1.0.0"))
+        .exits(0)
+        .says("1.14.0 -> 1.15.0")
+        .says("release-doubtful");
+    for pinned in ["apache/flink-kubernetes-operator:f504138", "apache/flink-kubernetes-operator@sha256:ab"] {
+        check(charted("1.12.1", pinned), charted("1.15.0", pinned)).exits(1).says("image-unchanged");
+    }
+    let ahead = "apache/flink-kubernetes-operator:1.15.0";
+    check(charted("1.14.0", ahead), charted("1.15.0", ahead)).exits(0).never_says("image-unchanged");
+}
+
+#[test]
+fn only_the_keys_about_jars_stand_for_a_choice_about_jars() {
+    let (files, [_, job]) = (Files::new(), fixtures::session("cluster", "a"));
+    let jobs = [patched(&job, json!({"spec": {"job": {"jarURI": "s3://jars/a.jar"}}}))];
+    let with = |key: &str| {
+        fixtures::configured(
+            fixtures::apache("1.15.0"),
+            &format!("kubernetes.operator.user.artifacts.{key}: s3"),
+        )
+    };
+    files.check(&fixtures::apache("1.14.0"), &with("base.dir"), &jobs, &[]).exits(1);
+    files.check(&fixtures::apache("1.14.0"), &with("allowed-schemes"), &jobs, &[]).exits(0);
 }

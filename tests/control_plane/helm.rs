@@ -142,3 +142,23 @@ fn copes_with_templated_crds_and_never_lets_helm_drop_one() {
             && cluster.get(&Address::crds().named("flinkbluegreendeployments.flink.apache.org")).is_object()
     );
 }
+
+#[test]
+fn writes_the_charts_pull_secret_before_the_probe_and_can_leave_crds_for_later() {
+    let (cluster, _stage) = installed(false);
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: registry}, type: kubernetes.io/dockerconfigjson, stringData: {.dockerconfigjson: '{}'}}";
+    let release = [
+        apache("1.13.0")[..3].to_vec(),
+        fixtures::operator("flink-kubernetes-operator:1.13.1"),
+        vec![fixtures::value(secret)],
+    ];
+    let new = chart(&cluster, "1.13.1", &release.concat(), false);
+    cluster.file("chart-1.13.1/crds/crds.yaml", fixtures::yaml(&fixtures::apache_crds("1.15.0")));
+    let arguments = [&quickly(&["upgrade", "--chart", &new])[..], &["--", "--skip-crds"]].concat();
+    cluster
+        .flink(&arguments)
+        .exits(0)
+        .says("write what the image probe needs create Secret flink-operator/registry");
+    assert!(!has_new_crd(&cluster));
+    helm(&cluster, &["get", "manifest", "flink"]).exits(0).says("name: registry");
+}

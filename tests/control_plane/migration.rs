@@ -104,7 +104,7 @@ fn stays_usable(cluster: &Cluster, object: &Value, child: &Address) {
 }
 
 fn with_and_without_the_webhook(scenario: impl Fn(&Path, &Cluster)) {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     for has_webhook in [true, false] {
         let cluster = Cluster::bare().and_controllers();
         let _webhook = has_webhook.then(|| Webhook::install(&cluster, &[]));
@@ -113,6 +113,7 @@ fn with_and_without_the_webhook(scenario: impl Fn(&Path, &Cluster)) {
 }
 
 #[test]
+#[ignore = "needs CORPUS"]
 fn apache_0_1_0_to_1_15_0_and_retire() {
     with_and_without_the_webhook(|corpus, cluster| {
         let old = real_apache(corpus, "0.1.0");
@@ -166,6 +167,7 @@ fn assert_nothing_lost(before: &Value, after: &Value, [old, new]: [&[Value]; 2])
 }
 
 #[test]
+#[ignore = "needs CORPUS"]
 fn apache_1_15_0_back_to_1_9_0() {
     with_and_without_the_webhook(|corpus, cluster| {
         let [old, new] = ["1.15.0", "1.9.0"].map(|number| real_apache(corpus, number));
@@ -258,8 +260,9 @@ fn spotify_0_3_9_to_0_6_0() {
 }
 
 #[test]
+#[ignore = "needs CORPUS"]
 fn running_jobs_cross_real_crds_with_their_state() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let apache = ["0.1.0", "1.15.0"].map(|number| real_apache(&corpus, number));
     let spotify = ["v0.3.9", "v0.6.0"].map(|tag| {
         release(&corpus, &format!("flinkcluster/spotify-{tag}"), &format!("spotify/flink-operator:{tag}"))
@@ -279,8 +282,9 @@ fn running_jobs_cross_real_crds_with_their_state() {
 }
 
 #[test]
+#[ignore = "needs CORPUS"]
 fn an_operator_that_we_have_no_rules_for() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let cluster = Cluster::bare();
     let crds = |number: &str| fixtures::read(corpus.join("olm").join(number).join("crds.yaml"));
     cluster.install(&crds("0.18.1"));

@@ -46,8 +46,9 @@ pub fn examples(release: &Path) -> Vec<Value> {
 }
 
 #[test]
+#[ignore = "needs CORPUS"]
 fn no_pair_of_releases_is_unknown() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let (rules, mut unknown) = (Rules::builtin(), Vec::new());
     for family in ["apache", "flinkcluster", "olm"] {
         let all: Vec<_> =
@@ -78,8 +79,9 @@ fn no_pair_of_releases_is_unknown() {
 }
 
 #[test]
+#[ignore = "needs CORPUS"]
 fn apache_releases_break_just_where_they_are_known_to() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let (cluster, mut found) = (Cluster::bare(), std::collections::BTreeSet::new());
     for pair in releases(&corpus, "apache")[1..].windows(2) {
         let [old, new] = [&pair[0], &pair[1]].map(|release| release.join("crds.yaml").display().to_string());
@@ -115,8 +117,9 @@ fn apache_releases_break_just_where_they_are_known_to() {
 }
 
 #[test]
+#[ignore = "needs CORPUS"]
 fn every_release_is_recognised_by_its_crds() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     for (folder, family) in [("apache", Family::Apache), ("flinkcluster", Family::FlinkCluster)] {
         for release in releases(&corpus, folder) {
             let span = family.fingerprint(&crds(&release)).unwrap();
@@ -131,8 +134,9 @@ fn every_release_is_recognised_by_its_crds() {
 }
 
 #[test]
+#[ignore = "needs CORPUS"]
 fn the_server_takes_every_lifted_crd() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let cluster = Cluster::bare();
     for release in releases(&corpus, "flinkcluster").iter().filter(|it| name(it).starts_with("gcp")) {
         let crd = lift(&fixtures::read(release.join("crds.yaml"))[0]).into_owned();
@@ -143,8 +147,9 @@ fn the_server_takes_every_lifted_crd() {
 }
 
 #[test]
+#[ignore = "needs CORPUS"]
 fn apache_crds_upgrade_release_by_release_with_objects_intact() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let (cluster, all) = (Cluster::bare(), releases(&corpus, "apache"));
     let _webhook = Webhook::install(&cluster, &[]);
     cluster.submit(&["apply"], &fixtures::read(all[1].join("crds.yaml"))).exits(0);
@@ -181,8 +186,9 @@ fn apache_crds_upgrade_release_by_release_with_objects_intact() {
 }
 
 #[test]
+#[ignore = "needs CORPUS"]
 fn whole_releases_replace_each_other_without_leftovers() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let cluster = Cluster::bare().and_controllers();
     let _stage = flink_tests::Stage::on(&cluster);
     let release = |name: &str| {

@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use crate::quickly;
 use crate::recovery::kill_at;
 
-fn with_image(job: &Value, image: &str) -> Value {
+pub fn with_image(job: &Value, image: &str) -> Value {
     patched(
         job,
         json!({"spec": {"image": if job.kind() == "FlinkCluster" { json!({"name": image}) } else { image.into() }}}),
     )
 }
 
-fn roll(cluster: &Cluster, manifest: &Value, flags: &[&str]) -> Outcome {
+pub fn roll(cluster: &Cluster, manifest: &Value, flags: &[&str]) -> Outcome {
     cluster.flink(&quickly(
         &[&["rollout", "-f", &cluster.manifests("job.yaml", std::slice::from_ref(manifest))], flags].concat(),
     ))
@@ -66,7 +66,7 @@ fn classifies_the_difference_and_refuses_what_it_cannot_carry() {
     let volumes = json!([{"name": "state", "persistentVolumeClaim": {"claimName": "disk"}}]);
     let standalone = patched(
         &job("standalone"),
-        json!({"spec": {"mode": "standalone", "podTemplate": {"spec": {"volumes": volumes}}}}),
+        json!({"spec": {"mode": "standalone", "flinkConfiguration": {"scheduler-mode": "reactive"}, "podTemplate": {"spec": {"volumes": volumes}}}}),
     );
     cluster.store(&claim);
     stage.run(&cluster, std::slice::from_ref(&standalone));

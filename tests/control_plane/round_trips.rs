@@ -137,8 +137,9 @@ fn of_our_fixtures() {
 }
 
 #[test]
+#[ignore = "needs CORPUS"]
 fn of_real_schemas() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let read = |release: &str| {
         let is_main = |crd: &Value| {
             crd.name().starts_with("flinkdeployments.") || crd.name().starts_with("flinkclusters.")

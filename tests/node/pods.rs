@@ -10,8 +10,6 @@ use flink_tests::node::Node;
 use flink_tests::{repository, within};
 use serde_json::{Value, json};
 
-use crate::{run, untouched_by, upgrade};
-
 fn sleeping(release: &str, crds: &[Value], script: &str) -> Vec<Value> {
     let mut operator = fixtures::operator(&format!("apache/flink-kubernetes-operator:{release}"));
     operator.last_mut().unwrap()["spec"]["template"]["spec"]["containers"][0]["args"] =
@@ -21,7 +19,7 @@ fn sleeping(release: &str, crds: &[Value], script: &str) -> Vec<Value> {
 
 #[test]
 fn real_flink_counts_through_upgrades_failures_and_a_conversion() {
-    let node = Node::start();
+    let node = Node::start().with_flink(&[]);
     for release in ["1.13.0", "1.14.0", "1.15.0"] {
         node.tag("busybox:local", &format!("apache/flink-kubernetes-operator:{release}"));
     }
@@ -34,14 +32,14 @@ fn real_flink_counts_through_upgrades_failures_and_a_conversion() {
     }
     let operator = || node.list(&Address::core("pods"), "name=flink-operator")[0].uid().to_owned();
 
-    untouched_by(&node, &counter, || {
-        upgrade(&node, &release("1.14.0"), &[]).exits(0).says("file:/state/savepoints/savepoint-");
+    node.untouched_by(&[&counter], || {
+        node.upgrade(&release("1.14.0"), &[]).exits(0).says("file:/state/savepoints/savepoint-");
         let before = operator();
-        upgrade(&node, &sleeping("1.15.9", &fixtures::apache_crds("1.15.0"), "sleep inf"), &[])
+        node.upgrade(&sleeping("1.15.9", &fixtures::apache_crds("1.15.0"), "sleep inf"), &[])
             .exits(1)
             .says("pull");
         assert_eq!(operator(), before);
-        upgrade(&node, &sleeping("1.15.0", &fixtures::apache_crds("1.15.0"), "exit 1"), &[])
+        node.upgrade(&sleeping("1.15.0", &fixtures::apache_crds("1.15.0"), "exit 1"), &[])
             .exits(1)
             .says("olled back");
         node.flink(&["savepoint", "counter", "--yes", "--directory", "file:///proc/none"])
@@ -49,7 +47,7 @@ fn real_flink_counts_through_upgrades_failures_and_a_conversion() {
             .says("/proc/none");
         node.submit(&["delete"], &fixtures::apache_crds("1.14.0")[..1]).exits(1).says("crd-in-use");
         node.flink(&["install", "--image", flink_tests::node::IMAGE]).exits(0);
-        run(&node, &["retire"]).exits(0);
+        node.run(&["retire"]).exits(0);
     });
 }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use flink_engine::address::Address;
 use flink_engine::manifest;
+pub use flink_engine::object::owner_reference;
 use flink_engine::object::{Object, remove, set};
 use flink_engine::operators::Release;
 use serde_json::{Value, json};
@@ -208,11 +209,6 @@ pub fn fault(name: &str) -> Value {
     json!({"metadata": {"annotations": {"test/fault": name}}})
 }
 
-/// What a child of the stored `owner` has in its `ownerReferences`.
-pub fn owner_reference(owner: &Value) -> Value {
-    json!({"apiVersion": owner["apiVersion"], "kind": owner.kind(), "name": owner.name(), "uid": owner.uid()})
-}
-
 /// An Apache job with the status that a recent operator gives it once it has acted on its spec.
 pub fn reconciled(job: &Value, flink_state: &str, savepoint: Option<&str>) -> Value {
     let record = json!({"spec": job["spec"], "resource_metadata": {"apiVersion": job["apiVersion"], "firstDeployment": false}});
@@ -224,4 +220,12 @@ pub fn reconciled(job: &Value, flink_state: &str, savepoint: Option<&str>) -> Va
             "reconciliationStatus": {"state": "DEPLOYED", "lastReconciledSpec": record.to_string()},
         }}),
     )
+}
+
+/// `release` with these lines as its operator's configuration.
+pub fn configured(mut release: Vec<Value>, settings: &str) -> Vec<Value> {
+    for config_map in release.iter_mut().filter(|object| object.kind() == "ConfigMap") {
+        config_map["data"]["flink-conf.yaml"] = settings.into();
+    }
+    release
 }

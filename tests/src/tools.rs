@@ -9,21 +9,18 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this crate is in the workspace")
 }
 
-/// Real releases of the operators, from `$CORPUS`.
-pub fn corpus() -> Option<PathBuf> {
-    setting("CORPUS")
+/// Real releases of the operators, from `$CORPUS`. A test that needs them is ignored unless asked for.
+pub fn corpus() -> PathBuf {
+    required("CORPUS")
 }
 
-/// The path in an environment variable. Without it, says that the caller is skipped.
+/// The path in an environment variable, if that is set.
 pub fn setting(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os(name).filter(|path| !path.is_empty()).map(|path| repository().join(path));
-    if path.is_none() {
-        // The test runner would swallow `eprintln!`.
-        let line =
-            format!("SKIPPED {}: {name} is not set\n", std::thread::current().name().unwrap_or_default());
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
-    }
-    path
+    std::env::var_os(name).filter(|path| !path.is_empty()).map(|path| repository().join(path))
+}
+
+pub(crate) fn required(name: &str) -> PathBuf {
+    setting(name).unwrap_or_else(|| panic!("{name} is not set; see docs/testing.md"))
 }
 
 /// The folder of etcd, kube-apiserver, kube-controller-manager and kubectl.

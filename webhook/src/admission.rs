@@ -10,6 +10,8 @@ use flink_api::{Api, Query};
 use flink_engine::crd::is_crd;
 use flink_engine::guard::{self, Lookup, Request, catalogue, hooks, templates};
 use flink_engine::object::Object;
+use flink_engine::operators::settings::Settings;
+use flink_engine::operators::{Family, Job};
 use flink_engine::report::{Finding, Severity};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -20,6 +22,8 @@ use crate::{crd_guard, exemptions};
 
 /// For the look-ups of facts, and again for those of exemptions, so that a review ends before the API server gives up.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(hooks::TIMEOUT / 2 - 1);
+/// What those two leave, with room to answer.
+const DEFAULTS_TIMEOUT: Duration = Duration::from_millis(1500);
 /// The findings that one answer spells out.
 const MOST_LINES: usize = 12;
 
@@ -45,12 +49,24 @@ pub async fn validate(state: &Arc<State>, body: Bytes, may_look_up: bool) -> Res
         Ok(facts) => (facts, None),
         Err(unseen) => (Vec::new(), Some(unseen)),
     };
-    let findings = guard::review(&request, &rules, &facts).into_iter().chain(unseen).collect();
+    let mut findings = guard::review(&request, &rules, &facts, &Settings::NONE);
+    // Only a denial is worth the look at the operator's defaults.
+    if findings.iter().any(|finding| finding.severity == Severity::Error)
+        && let Some(job) = with_defaults(api.as_ref(), &request.old_object).await
+    {
+        findings = guard::review(&request, &rules, &facts, &job.settings);
+    }
+    findings.extend(unseen);
     let reply = decide(state, &request, api.as_ref(), findings, None).await;
     if let (Some(api), "allowed", false) = (api, reply.outcome, request.dry_run == Some(true)) {
         pin_later(api, templates::waiting_for_pin(&request, &rules, &facts));
     }
     Ok(reply)
+}
+
+async fn with_defaults(api: Option<&Api>, object: &Value) -> Option<Job> {
+    let api = api.filter(|_| object.group() == Family::Apache.group())?;
+    Job::under(object, &timeout(DEFAULTS_TIMEOUT, api.operators()).await.ok()?.ok()?)
 }
 
 /// A referrer that was created before its template gets its pin from `/mutate`, on a write that changes nothing.

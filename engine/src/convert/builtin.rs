@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::object::{Object, remove, set};
-use crate::operators::apache::{View, flatten};
+use crate::object::{Object, remove, remove_nulls, set};
+use crate::operators::apache::View;
 use crate::operators::edit::flink_version;
+use crate::operators::settings::flatten;
 use crate::partial::{Partial, Reach};
 
 const RECORDS: [[&str; 3]; 2] = [
@@ -120,20 +121,13 @@ fn first_status_backward(object: &mut Value) {
     let succeeded = status.text(&["error"]).is_empty();
     remove(status, &RECORDS[0][1..]);
     if let Some(mut record) = record {
+        // The operator spells out unset fields. The API server would drop them, and the stash take that for an edit.
         remove_nulls(&mut record);
         if record["job"]["state"] == "suspended" && status["jobStatus"]["state"] == "FINISHED" {
             set(status, &["jobStatus", "state"], "SUSPENDED");
         }
         set(status, &RECORDS[0][1..], record);
         set(status, &["reconciliationStatus", "success"], succeeded);
-    }
-}
-
-/// The operator spells out unset fields. The API server would drop them, and the stash take that for an edit.
-fn remove_nulls(value: &mut Value) {
-    if let Value::Object(fields) = value {
-        fields.retain(|_, field| !field.is_null());
-        fields.values_mut().for_each(remove_nulls);
     }
 }
 

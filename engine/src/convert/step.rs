@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::builtin::Builtin;
 use crate::manifest::json_number;
 use crate::object::set;
-use crate::operators::apache::flatten;
+use crate::operators::settings::flatten;
 use crate::partial::Reach;
 use crate::selector::{Segment, Selector, visit};
 

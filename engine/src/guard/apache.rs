@@ -10,6 +10,7 @@ use crate::names;
 use crate::object::Object;
 use crate::operators::apache::View;
 use crate::operators::edit::{Class, Edit};
+use crate::operators::settings::Settings;
 use crate::operators::{Job, Kind, Role, State};
 use crate::report::Finding;
 
@@ -30,8 +31,8 @@ pub(super) fn lookups(request: &Request) -> Vec<Lookup> {
     Vec::from_iter(restarts_session_cluster(old, new).then(jobs))
 }
 
-pub(super) fn review(old: &Value, new: &Value, facts: &[Value]) -> Vec<Finding> {
-    let (was, is) = (View::new(old), View::new(new));
+pub(super) fn review(old: &Value, new: &Value, facts: &[Value], inherited: &Settings) -> Vec<Finding> {
+    let (was, is) = (View::over(old, inherited), View::over(new, inherited));
     let mut findings = Vec::new();
     if restarts_session_cluster(old, new) {
         let is_hit = |job: &Job| {

@@ -9,6 +9,7 @@ use crate::convert::stash::{STASH, STATUS_STASH};
 use crate::names;
 use crate::object::Object;
 use crate::operators::Family;
+use crate::operators::apache::CANARY;
 use crate::operators::flinkcluster::control::CONTROL;
 use crate::rules::{KindName, Rules};
 
@@ -129,8 +130,9 @@ impl Endpoint {
                 "edits",
                 jobs("UPDATE"),
                 &format!(
-                    "!has(object.metadata.deletionTimestamp) && ({SPEC_CHANGES} || {})",
-                    annotation_changes(CONTROL)
+                    "!has(object.metadata.deletionTimestamp) && ({SPEC_CHANGES} || {}) && !{}",
+                    annotation_changes(CONTROL),
+                    stays_canary()
                 ),
             ),
             hook("protected", jobs("DELETE"), &format!("{is_person} && {is_protected}")),
@@ -178,8 +180,10 @@ impl Endpoint {
         let (plural, group) = route.crd.split_once('.').unwrap_or_default();
         let path = format!("/mutate/{}/{}", route.from_shape, route.to_shape);
         let changes = "object.?spec != oldObject.?spec || object.metadata.?annotations != oldObject.metadata.?annotations";
-        let condition =
-            &format!("!has(object.metadata.deletionTimestamp) && (oldObject == null || {changes})");
+        let condition = &format!(
+            "!has(object.metadata.deletionTimestamp) && (oldObject == null || (({changes}) && !{}))",
+            stays_canary()
+        );
         self.hook(
             &format!("{CONVERTS}{}", route.crd),
             &path,
@@ -209,6 +213,11 @@ fn converted(rules: &Rules, operations: &[&str]) -> Vec<Value> {
         .filter_map(|name| name.split_once('.'))
         .map(|(plural, group)| rule(group, &[plural], operations))
         .collect()
+}
+
+/// An operator that can't edit its canary fails its liveness probe.
+fn stays_canary() -> String {
+    format!("[object, oldObject].all(it, it.metadata.?labels[?'{CANARY}'].orValue('') == 'true')")
 }
 
 fn stash_changes() -> String {

@@ -20,6 +20,7 @@ use crate::convert;
 use crate::convert::stash::{self, STASH, STATUS_STASH};
 use crate::object::Object;
 use crate::operators::Kind;
+use crate::operators::settings::Settings;
 use crate::report::{Finding, Rule, Severity};
 use crate::rules::Rules;
 
@@ -52,8 +53,8 @@ pub fn lookups(request: &Request, rules: &Rules) -> Vec<Lookup> {
     lookups
 }
 
-/// Everything that is wrong with `request`, given what its [`lookups`] found.
-pub fn review(request: &Request, rules: &Rules, facts: &[Value]) -> Vec<Finding> {
+/// Everything that is wrong with `request`, given what its [`lookups`] found and the settings that a job has from elsewhere.
+pub fn review(request: &Request, rules: &Rules, facts: &[Value], inherited: &Settings) -> Vec<Finding> {
     let (old, new) = (&request.old_object, &request.object);
     let mut findings = templates::review(request, rules, facts);
     if request.is_delete() {
@@ -61,7 +62,7 @@ pub fn review(request: &Request, rules: &Rules, facts: &[Value]) -> Vec<Finding>
     } else if !old.is_null() && new["metadata"]["deletionTimestamp"].is_null() {
         match Kind::of(new.group(), new.kind()) {
             Some(Kind::FlinkCluster) => findings.extend(flinkcluster::review(old, new)),
-            Some(_) => findings.extend(apache::review(old, new, facts)),
+            Some(_) => findings.extend(apache::review(old, new, facts, inherited)),
             None if new.kind() == "FlinkBlueGreenDeployment" => {
                 findings.extend(apache::review_blue_green(old, new))
             }

@@ -5,11 +5,10 @@ use serde_json::{Value, json};
 use super::at;
 use super::catalogue::*;
 use crate::object::Object;
-use crate::operators::apache::{CHECKPOINT_DIR, HA_TYPE, SAVEPOINT_DIR, View};
+use crate::operators::apache::View;
 use crate::operators::edit::flink_version;
+use crate::operators::settings::{CHECKPOINT_DIR, HA_DIR, HA_TYPE, SAVEPOINT_DIR};
 use crate::report::Finding;
-
-const HA_DIR: [&str; 2] = ["high-availability.storageDir", "high-availability.zookeeper.storageDir"];
 
 /// What no savepoint survives, and what makes Flink drop parts of one.
 pub(super) fn unrestorable(old: &View<'_>, new: &View<'_>) -> Vec<Finding> {

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::apache::{View, flatten};
+use super::apache::{View, keys};
+use super::settings::{SCHEDULER, SCHEDULER_MODE, flatten};
 use super::{Release, Span};
 use crate::object::Object;
 
@@ -51,10 +52,20 @@ impl Edit {
     pub fn of_apache(live: &View<'_>, old: &Value, new: &Value) -> Self {
         let since = |minor| live.writer().first >= Release::Numbered(1, minor, 0);
         let is_standalone = new["mode"] == "standalone";
-        let scales_in_place =
-            live.config(&["jobmanager.scheduler"]).is_some_and(|it| it.eq_ignore_ascii_case("adaptive"))
-                && flink_version(old.text(&["flinkVersion"])) >= Some((1, 18));
+        let is_reactive = is_standalone && live.config_is(&SCHEDULER_MODE, "reactive");
+        let scales_in_place = live.config_is(&SCHEDULER, "adaptive")
+            && flink_version(old.text(&["flinkVersion"])) >= Some((1, 18));
+        // The operator takes the autoscaler's choice back by a restart.
+        let is_rescaled = live.config_is(&keys::AUTOSCALER, "true") && live.rescaled_to().is_some();
+        let keeps_autoscaler = || {
+            let configured = json!({"spec": {"flinkConfiguration": new["flinkConfiguration"]}});
+            live.beside(&configured).config_is(&keys::AUTOSCALER, "true")
+        };
         let class = |path: &str, is: &Value| match (path, path.strip_prefix(".flinkConfiguration.")) {
+            (".job.autoscalerResetNonce", _) if is_rescaled && !is.is_null() => Class::Transition,
+            (_, Some(key)) if is_rescaled && keys::AUTOSCALER.contains(&key) && !keeps_autoscaler() => {
+                Class::Transition
+            }
             (
                 ".job.upgradeMode"
                 | ".job.initialSavepointPath"
@@ -65,7 +76,7 @@ impl Edit {
             | (".job.checkpointTriggerNonce" | ".job.autoscalerResetNonce", _) => Class::Patch,
             (".restartNonce" | ".job.savepointRedeployNonce", _) if is.is_null() && since(8) => Class::Patch,
             (".job.savepointRedeployNonce", _) => Class::Redeploy,
-            (".job.parallelism" | ".taskManager.replicas", _) if is_standalone && since(2) => Class::Scale,
+            (".job.parallelism" | ".taskManager.replicas", _) if is_reactive && since(2) => Class::Scale,
             (_, Some(key))
                 if since(2)
                     && ["parallelism.default", "kubernetes.operator", "job.autoscaler"]
@@ -74,9 +85,7 @@ impl Edit {
             {
                 Class::Patch
             }
-            (_, Some("pipeline.jobvertex-parallelism-overrides")) if scales_in_place && !is_standalone => {
-                Class::Scale
-            }
+            (_, Some(keys::PARALLELISM_OVERRIDES)) if scales_in_place && !is_standalone => Class::Scale,
             _ if since(8)
                 && ["odTemplate.apiVersion", "odTemplate.kind"].iter().any(|it| path.ends_with(it)) =>
             {
@@ -146,6 +155,9 @@ fn spells_out_default(path: &str, values: [&Value; 2]) -> bool {
         ".job.state" => value == "running",
         ".job.upgradeMode" => value == "stateless",
         ".jobManager.replicas" => value == 1,
+        // The mutating webhook of 1.11 to 1.14 writes these into every job.
+        ".job.args" => value.as_array().is_some_and(Vec::is_empty),
+        ".job.parallelism" => value == 0,
         _ => false,
     })
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::apache::View;
+use super::operator::parts_of;
 use super::{Family, Job, Operator, Release, Side, Span, rbac};
 use crate::object::Object;
 use crate::report::rules::{error, warning};
@@ -18,17 +19,17 @@ pub(crate) struct Hazard {
     pub hits: Option<fn(&View<'_>) -> bool>,
     /// The jobs that it hits must be stopped before the new operator sees them.
     pub restarts: bool,
-    /// A key by which the operator's configuration may already deal with it.
-    pub setting: Option<&'static str>,
+    /// The keys by which the operator's configuration may already deal with it.
+    pub settings: &'static [&'static str],
 }
 
 impl Hazard {
     pub const fn new(rule: Rule, when: When, message: &'static str, hits: fn(&View<'_>) -> bool) -> Self {
-        Self { rule, when, message, hits: Some(hits), restarts: false, setting: None }
+        Self { rule, when, message, hits: Some(hits), restarts: false, settings: &[] }
     }
 
     pub const fn general(rule: Rule, when: When, message: &'static str) -> Self {
-        Self { rule, when, message, hits: None, restarts: false, setting: None }
+        Self { rule, when, message, hits: None, restarts: false, settings: &[] }
     }
 
     pub const fn restarting(mut self) -> Self {
@@ -36,8 +37,8 @@ impl Hazard {
         self
     }
 
-    pub const fn unless_set(mut self, key: &'static str) -> Self {
-        self.setting = Some(key);
+    pub const fn unless_set(mut self, keys: &'static [&'static str]) -> Self {
+        self.settings = keys;
         self
     }
 }
@@ -73,6 +74,12 @@ const NEWER_THAN_KNOWN: Rule =
     warning("release-newer", "Read its release notes. Every check that needs no table was done.");
 const UNIDENTIFIED: Rule =
     warning("release-unknown", "Name the releases with --from-release and --to-release.");
+const DOUBTFUL: Rule =
+    warning("release-doubtful", "If that is wrong, name the releases with --from-release and --to-release.");
+const IMAGE_UNCHANGED: Rule = error(
+    "image-unchanged",
+    "Give the new release's image: a tag or digest in your values is kept. If this image is right, name its release with --to-release.",
+);
 const CRDS_LAG: Rule = warning(
     "crds-lag",
     "Install the CRDs of the operator's release: kubectl flink upgrade -f CRDS. Helm never updates them.",
@@ -143,6 +150,7 @@ impl Move {
                 format!("no label or image tag names both releases: from {} to {}", self.from, self.to),
             ));
         }
+        findings.extend(self.doubts(before, after));
         let lagging = self.family.lagging(before);
         let will_lag = self.family.lagging(after).into_iter().filter(|message| !lagging.contains(message));
         findings
@@ -160,6 +168,39 @@ impl Move {
         findings
     }
 
+    /// Where an image's tag, a chart's label and the CRDs don't tell the same story.
+    fn doubts(&self, before: &Side<'_>, after: &Side<'_>) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        if !self.moves_operator || after.stated.is_some() {
+            return findings;
+        }
+        for new in after.operators.iter().filter(|operator| operator.family == self.family) {
+            let about = |rule, message| Finding::new(rule, message).at(None, &new.address.to_string());
+            let old = before.operators.iter().find(|old| old.address == new.address);
+            let keeps_image = old.is_some_and(|old| old.image == new.image && old.labelled != new.labelled);
+            // A tag that moves may well bring the new release.
+            let is_pinned = new.image.contains('@') || !matches!(parts_of(&new.image).1, "" | "latest");
+            match (new.labelled, new.tagged, new.release) {
+                (Some(chart), tagged, _) if keeps_image && is_pinned && tagged != Some(chart) => {
+                    findings.push(about(
+                        &IMAGE_UNCHANGED,
+                        format!("gets the chart of {chart}, but keeps the image {}", new.image),
+                    ));
+                }
+                (Some(chart), Some(tagged), Some(release)) if chart != tagged => {
+                    findings.push(about(
+                        &DOUBTFUL,
+                        format!(
+                            "is taken for {release}: its chart says {chart}, and its image's tag {tagged}"
+                        ),
+                    ));
+                }
+                _ => {}
+            }
+        }
+        findings
+    }
+
     fn hazard(&self, hazard: &Hazard, after: &Side<'_>, jobs: Option<&[Job]>) -> Vec<Finding> {
         let applies = self.meets(hazard.when);
         // Without an operator in the target, "it might apply" would only be noise.
@@ -170,7 +211,9 @@ impl Move {
         if applies.is_none() {
             finding.message += " (this may not apply: the releases are not known exactly)";
         }
-        if let Some(key) = hazard.setting.filter(|key| after.objects.iter().any(|object| sets(object, key))) {
+        if let Some(key) =
+            hazard.settings.iter().find(|key| after.objects.iter().any(|object| sets(object, key)))
+        {
             finding.severity = Severity::Warning;
             finding.message +=
                 &format!(" (the operator's configuration sets {key}: check that it covers these)");

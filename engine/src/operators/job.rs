@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Family, apache, flinkcluster};
+use super::edit::flink_version;
+use super::settings::{self, Flat, Settings};
+use super::{Family, Operator, apache, flinkcluster};
 use crate::address::Address;
 use crate::gitops::Owner;
 use crate::names;
@@ -129,7 +131,7 @@ pub struct Job {
     pub state: State,
     /// Whether its owner wants its state kept.
     pub stateful: bool,
-    /// Where its spec puts savepoints. Flink may have a default from the operator's configuration.
+    /// Where it puts savepoints.
     pub savepoint_dir: Option<String>,
     /// Whether it is known to have a savepoint directory, here or by default.
     pub can_savepoint: bool,
@@ -145,13 +147,85 @@ pub struct Job {
     pub exposed_to: Vec<String>,
     /// The GitOps tool that applies it.
     pub owner: Option<Owner>,
+    /// Its effective settings.
+    #[serde(default)]
+    pub settings: Settings,
+    /// Major and minor of its Flink.
+    #[serde(default)]
+    pub flink_version: Option<(u32, u32)>,
+    /// The format of its savepoints, where that is chosen outside its settings.
+    #[serde(default)]
+    pub savepoint_format: Option<SavepointFormat>,
+    /// The Deployment of its operator, if just one can be it.
+    #[serde(default)]
+    pub operator: Option<Address>,
+    /// The parallelisms that an autoscaler has given it.
+    #[serde(default)]
+    pub rescaled_to: Option<String>,
+    /// Whether it ran to its end by itself.
+    #[serde(default)]
+    pub has_finished: bool,
+    /// Whether its operator gave up on its spec, and runs an earlier one.
+    #[serde(default)]
+    pub is_rolled_back: bool,
+    /// Whether its status holds an error of the operator.
+    #[serde(default)]
+    pub has_error: bool,
+    /// Whether its object only waits for finalizers.
+    #[serde(default)]
+    pub is_being_deleted: bool,
+}
+
+/// How a savepoint is written.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum SavepointFormat {
+    /// For any state backend. Asking for it fails a job whose state is asynchronous.
+    Canonical,
+    /// For the job's own state backend.
+    Native,
+}
+
+impl SavepointFormat {
+    pub(super) fn named(name: &str) -> Option<Self> {
+        serde_json::from_value(name.to_uppercase().into()).ok()
+    }
 }
 
 impl Job {
-    /// Sums up a job's object.
+    /// Sums up a job's object, with no more settings than its spec has.
     pub fn of(object: &Value) -> Option<Self> {
-        let kind = Kind::of(object.group(), object.kind())?;
-        let view = apache::View::new(object);
+        Self::over(object, &Settings::NONE)
+    }
+
+    /// Sums up a job's object, with the defaults of whichever of `operators` runs it.
+    pub fn under(object: &Value, operators: &[Operator]) -> Option<Self> {
+        let watching: Vec<_> = operators.iter().filter(|operator| operator.watches(object)).collect();
+        let operator = <[_; 1]>::try_from(watching).ok().map(|[only]| only);
+        let version = flink_version(object.text(&["spec", "flinkVersion"]));
+        let defaults = operator.and_then(|operator| operator.defaults(object.namespace(), version));
+        let job = Self::over(object, &Settings { defaults, ..Settings::NONE })?;
+        Some(Self { operator: operator.map(|operator| operator.address.clone()), ..job })
+    }
+
+    /// Sums up a later state of its object, or its other colour, in the same surroundings.
+    pub fn reread(&self, object: &Value) -> Option<Self> {
+        let mut job = Self::over(object, &self.settings)?;
+        job.operator.clone_from(&self.operator);
+        job.flink_version = job.flink_version.or(self.flink_version);
+        job.savepoint_format = job.savepoint_format.or(self.savepoint_format);
+        job.savepoint_dir = job.savepoint_dir.or(self.savepoint_dir.clone());
+        job.can_savepoint |= self.can_savepoint;
+        if job.kind == Kind::FlinkSessionJob {
+            job.rest = self.rest.clone();
+        }
+        Some(job)
+    }
+
+    fn over(object: &Value, inherited: &Settings) -> Option<Self> {
+        let kind =
+            Kind::of(object.group(), object.kind()).filter(|_| object.label(apache::CANARY) != "true")?;
+        let view = apache::View::over(object, inherited);
         let exposed =
             kind.family().table().hazards.iter().filter(|hazard| hazard.hits.is_some_and(|hits| hits(&view)));
         let mut job = Self {
@@ -173,13 +247,22 @@ impl Job {
             no_restart: None,
             exposed_to: exposed.map(|hazard| hazard.rule.name.to_owned()).collect(),
             owner: Owner::of(object),
+            settings: Settings { stated: view.decisive_settings(), ..inherited.clone() },
+            flink_version: flink_version(object.text(&["spec", "flinkVersion"])),
+            savepoint_format: None,
+            operator: None,
+            rescaled_to: None,
+            has_finished: false,
+            is_rolled_back: false,
+            has_error: false,
+            is_being_deleted: object["metadata"]["deletionTimestamp"].is_string(),
         };
         match kind.family() {
             Family::Apache => apache::describe(&view, &mut job),
             Family::FlinkCluster => flinkcluster::describe(object, &mut job),
         }
-        job.can_savepoint |= job.savepoint_dir.is_some();
-        if object["metadata"]["deletionTimestamp"].is_string() {
+        job.follow_settings();
+        if job.is_being_deleted {
             job.state = State::Unhealthy("being deleted".to_owned());
         }
         Some(job)
@@ -203,9 +286,49 @@ impl Job {
 
     /// Takes over what a session job has from its cluster.
     pub fn join(&mut self, cluster: &Job) {
+        self.settings.cluster = cluster.settings.stated.clone();
+        self.settings.defaults = cluster.settings.defaults.clone();
+        self.flink_version = cluster.flink_version;
+        self.follow_settings();
         self.rest = cluster.rest.clone();
-        self.savepoint_dir = self.savepoint_dir.take().or(cluster.savepoint_dir.clone());
-        self.can_savepoint |= cluster.can_savepoint;
+    }
+
+    /// Takes the defaults that its operator has now.
+    pub fn follow(&mut self, operators: &[Operator]) {
+        if let Some(operator) =
+            operators.iter().find(|operator| self.operator.as_ref() == Some(&operator.address))
+        {
+            self.settings.defaults = operator.defaults(&self.address.namespace, self.flink_version);
+            self.follow_settings();
+        }
+    }
+
+    /// Takes from the configuration of its running Flink what no spec says.
+    pub fn confirm(&mut self, running: &Flat) {
+        let Settings { stated, cluster, .. } = &self.settings;
+        let mut confirmed = settings::decisive(running);
+        confirmed.retain(|key, _| !stated.contains_key(key) && !cluster.contains_key(key));
+        self.settings.confirmed = confirmed;
+        self.follow_settings();
+    }
+
+    fn follow_settings(&mut self) {
+        if self.kind.family() == Family::Apache {
+            apache::follow_settings(self);
+        }
+        self.can_savepoint |= self.savepoint_dir.is_some();
+    }
+
+    /// The format of the savepoints that we take. No setting shows whether a job of Flink 2 has asynchronous state.
+    pub fn format(&self) -> SavepointFormat {
+        let backend = self.settings.get(&settings::BACKEND).unwrap_or_default();
+        let chosen = self.settings.get(&apache::keys::SAVEPOINT_FORMAT).and_then(SavepointFormat::named);
+        match chosen.or(self.savepoint_format) {
+            _ if backend.to_lowercase().contains("forst") => SavepointFormat::Native,
+            Some(format) => format,
+            None if self.flink_version >= Some((2, 0)) => SavepointFormat::Native,
+            None => SavepointFormat::Canonical,
+        }
     }
 }
 
@@ -231,6 +354,17 @@ pub enum Progress<T> {
     Failed(String),
 }
 
+impl<T> Progress<T> {
+    /// The same with another result.
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Progress<U> {
+        match self {
+            Self::Waiting(what) => Progress::Waiting(what),
+            Self::Done(result) => Progress::Done(change(result)),
+            Self::Failed(cause) => Progress::Failed(cause),
+        }
+    }
+}
+
 /// Written on a job together with the request to stop it, so that anyone can finish or undo the stop.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -245,6 +379,15 @@ pub struct Ticket {
     pub stateful: bool,
     /// The fields of `spec.job` that the request overwrote, as a merge patch.
     pub settings: Value,
+    /// The same for the keys of `spec.flinkConfiguration`.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub configuration: Value,
+    /// A FlinkCluster's revision before the request to start it again. A status that still has it is stale.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub revision: String,
+    /// When the job that is stopped was submitted, by Flink's clock. That tells it from a later one with its ID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub submitted: Option<i64>,
     /// The savepoint, once it is proved.
     pub savepoint: Option<String>,
     /// The try that has asked the operator to start the job again.
@@ -255,6 +398,18 @@ impl Ticket {
     /// The ticket on `object`.
     pub fn on(object: &Value) -> Option<Self> {
         serde_json::from_str(object.annotation(names::STOPPED)).ok()
+    }
+
+    /// A merge patch of the spec that puts back what the request overwrote.
+    pub fn undo(&self) -> Value {
+        let mut spec = json!({"job": self.settings, "flinkConfiguration": self.configuration});
+        spec.as_object_mut().into_iter().for_each(|parts| parts.retain(|_, part| part.is_object()));
+        spec
+    }
+
+    /// The ticket of a job that the try `attempt` starts again, with its own settings back in its spec.
+    pub fn resumed(self, attempt: &str) -> Self {
+        Self { settings: json!({}), configuration: Value::Null, resumed_by: Some(attempt.to_owned()), ..self }
     }
 
     /// A merge patch that puts the ticket on an object, or without one takes it off.

@@ -5,18 +5,22 @@ pub mod edit;
 pub mod flinkcluster;
 mod hazard;
 mod job;
+mod operator;
 mod rbac;
 mod release;
+pub mod settings;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::hazard::{Move, all_hazards, forces_restart};
-pub use self::job::{Job, Kind, Progress, Rest, Role, State, Ticket, link_session_jobs, same_savepoint};
+pub use self::job::{
+    Job, Kind, Progress, Rest, Role, SavepointFormat, State, Ticket, link_session_jobs, same_savepoint,
+};
+pub use self::operator::{Operator, Watch};
 pub use self::release::{Release, Span};
-use crate::address::Address;
 use crate::crd::Crd;
-use crate::gitops::Owner;
+
 use crate::object::Object;
 use crate::schema::Schema;
 
@@ -34,6 +38,10 @@ pub(crate) struct Table {
     pub title: &'static str,
     pub group: &'static str,
     pub newest: Release,
+    /// The repositories of its makers' images, whose tags are releases.
+    pub repositories: &'static [&'static str],
+    /// Whether there is a release with this number, up to the newest.
+    pub has_number: fn(Release) -> bool,
     /// The first release with each trait, oldest first.
     pub marks: &'static [(Release, Mark)],
     pub hazards: &'static [hazard::Hazard],
@@ -75,6 +83,10 @@ impl Family {
         }
     }
 
+    fn has_released(self, release: Release) -> bool {
+        release <= self.table().newest && (self.table().has_number)(release)
+    }
+
     /// The API group of its CRDs.
     pub fn group(self) -> &'static str {
         self.table().group
@@ -103,62 +115,6 @@ impl Family {
 impl std::fmt::Display for Family {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str(self.table().title)
-    }
-}
-
-/// A Deployment that runs an operator that we know.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Operator {
-    /// Its family.
-    pub family: Family,
-    /// The Deployment.
-    pub address: Address,
-    /// Its release, if its image's tag or its labels say so.
-    pub release: Option<Release>,
-    /// How many pods it should have.
-    pub replicas: u64,
-    /// How many are ready.
-    pub ready: u64,
-    /// Whose rights it runs with.
-    pub service_account: String,
-    /// The Helm release that claims it. Only that release's Secret shows that the claim is true.
-    pub helm_release: Option<String>,
-    /// The GitOps tool that applies it.
-    pub owner: Option<Owner>,
-}
-
-impl Operator {
-    /// Recognises an operator's Deployment.
-    pub fn of(deployment: &Value) -> Option<Self> {
-        let pod = deployment.at(&["spec", "template", "spec"]);
-        let recognise = |container| {
-            let is_apache = apache::runs_in(container).then_some(Family::Apache);
-            Some((
-                is_apache.or(flinkcluster::runs_in(deployment, container).then_some(Family::FlinkCluster))?,
-                container,
-            ))
-        };
-        let (family, container) = pod
-            .list(&["containers"])
-            .iter()
-            .filter(|_| deployment.kind() == "Deployment")
-            .find_map(recognise)?;
-        let image = container.text(&["image"]).split('@').next().unwrap_or_default();
-        let tag = image.rsplit('/').next().and_then(|name| name.split_once(':')).map_or("", |(_, tag)| tag);
-        // Apache's images are tagged with a commit. The FlinkCluster charts are numbered apart from their operator.
-        let label = Some(deployment.label("app.kubernetes.io/version")).filter(|_| family == Family::Apache);
-        let filled = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
-        Some(Self {
-            family,
-            address: Address::deployments().within(deployment.namespace()).named(deployment.name()),
-            release: [Some(tag), label].into_iter().flatten().find_map(|text| text.parse().ok()),
-            replicas: deployment["spec"]["replicas"].as_u64().unwrap_or(1),
-            ready: deployment["status"]["readyReplicas"].as_u64().unwrap_or(0),
-            service_account: filled(pod.text(&["serviceAccountName"])).unwrap_or("default".to_owned()),
-            helm_release: filled(deployment.annotation("meta.helm.sh/release-name")),
-            owner: Owner::of(deployment),
-        })
     }
 }
 

@@ -41,10 +41,14 @@ pub const OLD_MANIFESTS_END: Rule = warning(
     "old-manifests",
     "Update them with kubectl flink convert. With the webhook installed, they would go on applying.",
 );
+const OPERATOR_DOWN: Rule =
+    warning("operator-down", "Look at its pods. A run fails unless it is ready afterwards.");
 const SECOND_OPERATOR: Rule =
     error("second-operator", "Render the target with the installed operator's name and namespace.");
-const OPERATOR_LEFT_BEHIND: Rule =
-    error("operator-left-behind", "Upgrade every operator that shares these CRDs in the same run.");
+const OPERATOR_LEFT_BEHIND: Rule = error(
+    "operator-left-behind",
+    "Upgrade every operator that shares these CRDs in one run. With Helm, move all but the last with -- --skip-crds.",
+);
 
 /// What is wrong with the operators that will share the CRDs afterwards.
 pub fn about_operators(
@@ -65,6 +69,13 @@ pub fn about_operators(
                 format!("would be created beside {}, and both would act on the same jobs", staying.address);
             findings.push(Finding::new(&SECOND_OPERATOR, message).at(None, &added.address.to_string()));
         }
+        let down = before
+            .operators
+            .iter()
+            .filter(|it| it.family == change.family && it.ready == 0 && it.replicas > 0);
+        findings.extend(down.map(|it| {
+            Finding::new(&OPERATOR_DOWN, "has no ready pod now").at(None, &it.address.to_string())
+        }));
         let rewrites = migrations
             .iter()
             .any(|it| it.needs_operator_down && it.route.crd.ends_with(change.family.group()));

@@ -78,6 +78,10 @@ impl Installers {
         Self(Self::usual().0.into_iter().chain(owner).collect())
     }
 
+    pub(super) fn includes(&self, manager: &str) -> bool {
+        self.0.contains(manager)
+    }
+
     /// The fields of `object`'s main resource that installers own, or that others do.
     fn fields(&self, object: &Value, of_installers: bool) -> Value {
         let mut fields = Value::Object(Map::new());

@@ -1,20 +1,25 @@
 //! Survey + target + verdicts -> ordered steps. A plan is plain data: what is printed is what runs.
 
+pub mod aftermath;
 mod diff;
 pub mod findings;
 mod merge;
+mod operator_hooks;
 pub mod outcome;
+mod owners;
 pub mod probe;
 mod steps;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::diff::diff;
 pub use self::merge::{Installers, as_manifest};
+pub use self::operator_hooks::{Aim, registers_hooks};
 pub use self::outcome::{Decision, Outcome, Restart};
+pub use self::owners::handed_over;
 pub use self::steps::{Mode, Step};
 use crate::address::Address;
 use crate::convert::{self, Converter, Route};
@@ -41,6 +46,9 @@ pub struct Write {
     pub diff: String,
     /// Whether Helm writes it.
     pub by_helm: bool,
+    /// A Deployment's images as the API server would store them, after whatever rewrites images on admission.
+    #[serde(default)]
+    pub admitted_images: BTreeSet<String>,
 }
 
 /// The Helm release that a plan upgrades or rolls back.
@@ -148,11 +156,31 @@ pub struct Plan {
     pub savepoints: bool,
     /// Which part of the upgrade is ours.
     pub mode: Mode,
+    /// The operators that must be ready afterwards, whether or not they change.
+    #[serde(default)]
+    pub operators: Vec<Address>,
+    /// The operators that only see a new CRD once they start again, each with that CRD.
+    #[serde(default)]
+    pub stale_operators: Vec<(Address, Address)>,
+    /// The webhook configurations that the run which is undone created, and which nobody will serve.
+    #[serde(default)]
+    pub removals: Vec<Address>,
+    /// The versions that operators' webhooks are to ask for.
+    #[serde(default)]
+    pub aims: Vec<Aim>,
     /// In order. Each can run twice.
     pub steps: Vec<Step>,
 }
 
 impl Plan {
+    /// Who applies `write` server-side: by the object itself, or if it is new by the rest of the installation.
+    pub fn applier_of<'a>(&'a self, write: &'a Write) -> Option<&'a str> {
+        match &write.live {
+            Some(live) => self.installers.applier_of(live),
+            None => self.writes.iter().find_map(|other| self.installers.applier_of(other.live.as_ref()?)),
+        }
+    }
+
     /// Changes when anything that the approver saw would, but not with statuses, nor with who is planning.
     pub fn digest(&self) -> String {
         let writes = self.writes.iter().map(|write| {
@@ -167,6 +195,7 @@ impl Plan {
             decisive.map(|it| json!([it.rule, it.crd, it.path, it.objects])).collect::<Vec<_>>(),
             self.helm.as_ref().map(|helm| (&helm.release, helm.revision)),
             (&self.moves, self.savepoints, self.mode),
+            (&self.stale_operators, &self.removals, &self.aims),
             self.migrations
                 .iter()
                 .map(|it| (&it.route, &it.rules, it.lenient, &it.flink_versions))

@@ -63,6 +63,9 @@ pub struct Decision {
     pub reason: String,
     /// Set if we stop or restore it.
     pub restart: Option<Restart>,
+    /// Whether another operator runs it, which the plan leaves alone.
+    #[serde(default)]
+    pub is_bystander: bool,
 }
 
 /// What is wanted of particular jobs, by UID.
@@ -74,6 +77,8 @@ pub struct Wishes {
     pub owed: BTreeSet<String>,
     /// The conversion rewrites these.
     pub converted: BTreeSet<String>,
+    /// Operators that stay as they are run these.
+    pub bystanders: BTreeSet<String>,
     /// Whether stateful jobs get a savepoint first.
     pub savepoints: bool,
 }
@@ -111,6 +116,7 @@ pub fn restarts(
         let mut note = |rule, message: String| {
             found.add(Finding::new(rule, message).about(&job.crd()).hitting(&job.id(), None))
         };
+        let is_bystander = wishes.bystanders.contains(&job.uid) && need.is_none();
         let (outcome, reason, restart) = match (need, &job.state) {
             (Some((Restart::Owed, reason)), _)
             | (Some((_, reason)), State::Running | State::Unhealthy(_))
@@ -130,6 +136,7 @@ pub fn restarts(
                 }
                 (Outcome::Restarted, reason, Some(when))
             }
+            _ if is_bystander => (Outcome::Untouched, "belongs to another operator".to_owned(), None),
             (_, State::Running) => {
                 if wishes.savepoints && job.stateful && !job.can_savepoint {
                     note(
@@ -152,9 +159,10 @@ pub fn restarts(
                 outcome: Outcome::Converted,
                 reason: format!("its object is rewritten; it {reason}"),
                 restart,
+                is_bystander,
             };
         }
-        Decision { job, outcome, reason, restart }
+        Decision { job, outcome, reason, restart, is_bystander }
     };
     let decisions = jobs.into_iter().map(&mut decide).collect();
     findings.extend(Vec::from(found));
@@ -173,6 +181,9 @@ fn obstacle(job: &Job, when: Restart, moves: &[Move]) -> Option<String> {
         }
         _ if when == Restart::Owed => None,
         State::Unhealthy(_) => Some("it is not healthy".to_owned()),
+        _ if job.is_rolled_back => {
+            Some("it would start with a spec that the operator has rolled back".to_owned())
+        }
         _ if job.stateful && !job.can_savepoint => Some("it has state and no savepoint directory".to_owned()),
         _ => job.no_restart.clone(),
     }

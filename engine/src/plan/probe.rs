@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::object::Object;
+use crate::object::{Object, set};
 use crate::operators::Progress;
 
 fn containers(deployment: &Value) -> impl Iterator<Item = &Value> {
@@ -17,10 +17,18 @@ pub fn images(deployment: &Value) -> BTreeSet<&str> {
     containers(deployment).map(|container| container.text(&["image"])).collect()
 }
 
-/// A pod that is scheduled and pulls as the Deployment's would. Its command does not exist, and it has none of
-/// the Deployment's labels, so it neither acts nor receives traffic.
-pub fn pod(deployment: &Value, service_account: Option<&str>) -> Value {
+/// A pod that is scheduled and pulls as the Deployment's would, with `pull_secrets` beside its own. Its command does
+/// not exist and it is never ready, so it neither acts nor receives traffic.
+pub fn pod(deployment: &Value, service_account: Option<&str>, pull_secrets: &[Value]) -> Value {
     let template = deployment.at(&["spec", "template", "spec"]);
+    // Meshes, policies and schedulers go by these.
+    let metadata = deployment.at(&["spec", "template", "metadata"]);
+    let mut labels = metadata["labels"].clone();
+    set(&mut labels, &["kubectl-flink.dev/probe"], "image");
+    let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
+    // These name containers that the probe doesn't have.
+    annotations.retain(|key, _| !key.starts_with("container."));
+    let pull_secrets = [template.list(&["imagePullSecrets"]), pull_secrets].concat();
     let mut seen = BTreeSet::new();
     let distinct = containers(deployment).filter(|container| seen.insert(container.text(&["image"])));
     let containers = distinct.enumerate().map(|(index, container)| {
@@ -41,7 +49,8 @@ pub fn pod(deployment: &Value, service_account: Option<&str>) -> Value {
         "metadata": {
             "name": format!("{:.200}-image-probe", deployment.name()),
             "namespace": deployment.namespace(),
-            "labels": {"kubectl-flink.dev/probe": "image"},
+            "labels": labels,
+            "annotations": annotations,
         },
         "spec": {
             "containers": containers.collect::<Vec<_>>(),
@@ -50,7 +59,8 @@ pub fn pod(deployment: &Value, service_account: Option<&str>) -> Value {
             "automountServiceAccountToken": false,
             "serviceAccountName": service_account,
             "securityContext": {"runAsNonRoot": true, "runAsUser": user, "seccompProfile": {"type": "RuntimeDefault"}},
-            "imagePullSecrets": template["imagePullSecrets"],
+            "imagePullSecrets": pull_secrets,
+            "readinessGates": [{"conditionType": "kubectl-flink.dev/never"}],
             "nodeSelector": template["nodeSelector"],
             "tolerations": template["tolerations"],
             "affinity": {"nodeAffinity": template["affinity"]["nodeAffinity"]},

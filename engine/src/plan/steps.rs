@@ -50,6 +50,12 @@ pub enum Step {
         /// The objects.
         writes: Vec<usize>,
     },
+    /// Delete the webhook configurations that nobody will serve.
+    RemoveHooks,
+    /// Replace the pods of operators that started before a CRD which they need.
+    RestartOperator,
+    /// Have the operators' webhooks ask for the version that they can read.
+    AimHooks,
     /// Scale the operators to zero, and let writes pass their webhooks.
     StopOperator,
     /// Install a CRD that holds both shapes.
@@ -95,6 +101,21 @@ pub enum Step {
     Verify,
 }
 
+impl Step {
+    /// Whether it looks at jobs or acts on them.
+    pub fn deals_with_jobs(&self) -> bool {
+        matches!(
+            self,
+            Self::Observe
+                | Self::Savepoint { .. }
+                | Self::Stop { .. }
+                | Self::Restore { .. }
+                | Self::Restart { .. }
+                | Self::Verify
+        )
+    }
+}
+
 /// The groups of objects, in the order in which they are written.
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -138,8 +159,10 @@ impl Plan {
     }
 
     fn apply(&self, phase: Phase, what: &str) -> Step {
-        let is_ours =
-            |write: &Write| !write.by_helm && (self.mode != Mode::AroundSync || phase == Phase::Crd);
+        let is_ours = |write: &Write| {
+            (!write.by_helm || phase == Phase::Prerequisite)
+                && (self.mode != Mode::AroundSync || phase == Phase::Crd)
+        };
         let mut writes =
             self.writes_where(|write| write.changes && is_ours(write) && self.phase(write) == phase);
         writes.retain(|index| self.migrations.iter().all(|migration| migration.write != *index));
@@ -154,6 +177,7 @@ impl Plan {
             || self.jobs.iter().any(|it| it.restart.is_some())
             || !self.migrations.is_empty()
             || !self.pause.operators.is_empty()
+            || !self.removals.is_empty()
             || self.helm.is_some();
         let mut steps = if changes { self.all_steps() } else { Vec::new() };
         steps.retain(|step| match step {
@@ -162,8 +186,13 @@ impl Plan {
             | Step::Restore { jobs, .. }
             | Step::Restart { jobs, .. } => !jobs.is_empty(),
             Step::Apply { writes, .. } => !writes.is_empty(),
-            Step::Observe => self.jobs.iter().any(|it| it.job.state == State::Running),
-            Step::Verify => !self.jobs.is_empty() || !self.rolled_out().is_empty(),
+            Step::Observe => !self.jobs.is_empty(),
+            Step::RemoveHooks => !self.removals.is_empty(),
+            Step::RestartOperator => !self.stale_operators.is_empty(),
+            Step::AimHooks => !self.aims.is_empty(),
+            Step::Verify => {
+                !self.jobs.is_empty() || !self.rolled_out().is_empty() || !self.operators.is_empty()
+            }
             Step::StopOperator => self.stops_operator(),
             Step::StartOperator => !self.pause.operators.is_empty(),
             Step::CloseHooks => !self.pause.hooks.is_empty(),
@@ -192,7 +221,11 @@ impl Plan {
         let late = |it: &Decision| it.restart == Some(Restart::After) && shares_cluster(it);
         let is_down = |it: &Decision| early(it) || it.restart == Some(Restart::Owed);
         let saved = |it: &Decision| {
-            self.savepoints && it.job.stateful && it.job.can_savepoint && it.job.state == State::Running
+            self.savepoints
+                && !it.is_bystander
+                && it.job.stateful
+                && it.job.can_savepoint
+                && it.job.state == State::Running
         };
         let canary_first = |mut jobs: Vec<usize>, has_canary: bool| {
             (jobs.drain(..usize::from(has_canary).min(jobs.len())).collect(), jobs)
@@ -215,6 +248,7 @@ impl Plan {
             Step::Stop {
                 jobs: self.jobs_where(|it| early(it) && !is_cluster(it) && is_stopped_by_operator(it)),
             },
+            Step::RemoveHooks,
             Step::StopOperator,
             Step::Stop {
                 jobs: self.jobs_where(|it| early(it) && !is_cluster(it) && !is_stopped_by_operator(it)),
@@ -227,8 +261,10 @@ impl Plan {
             Step::Helm,
             Step::AwaitSync,
             Step::StartOperator,
+            Step::RestartOperator,
             Step::AwaitOperator,
             self.apply(Phase::Dependent, "what depends on the operator"),
+            Step::AimHooks,
             Step::CloseHooks,
             Step::Restore { jobs: self.jobs_where(|it| is_down(it) && is_cluster(it)), canary: true },
             Step::Restore { jobs: restore_canary, canary: true },
@@ -267,6 +303,18 @@ impl Plan {
             };
             match step {
                 Step::Observe => rights.extend([("list", Address::core("pods"))]),
+                Step::RemoveHooks => {
+                    rights.extend(self.removals.iter().map(|address| ("delete", address.clone())))
+                }
+                Step::RestartOperator => {
+                    let namespaces = self.stale_operators.iter().map(|(operator, _)| &operator.namespace);
+                    rights.extend(
+                        namespaces.map(|namespace| ("delete", Address::core("pods").within(namespace))),
+                    );
+                }
+                Step::Verify => rights.extend(
+                    self.jobs.iter().map(|it| ("patch", it.job.address.clone().within("").named(""))),
+                ),
                 Step::Savepoint { jobs } | Step::Stop { jobs } | Step::Restart { jobs, .. } => {
                     for collection in of_jobs(jobs) {
                         rights.insert((
@@ -288,6 +336,7 @@ impl Plan {
                     let objects = Address::new(&format!("{group}/{}", route.to_version), plural);
                     rights.extend([
                         ("update", sub(&objects, "status")),
+                        ("patch", sub(&objects, "status")),
                         ("update", objects),
                         ("patch", sub(&Address::crds().named(&route.crd), "status")),
                     ]);
@@ -304,8 +353,15 @@ impl Plan {
             write.target.kind() == "Deployment" && (write.changes || self.mode == Mode::AroundSync)
         };
         let paused = self.pause.operators.iter().map(|(address, _)| address);
-        let all: BTreeSet<_> =
-            self.writes.iter().filter(is_rolled_out).map(|write| &write.address).chain(paused).collect();
+        let restarted = self.stale_operators.iter().map(|(address, _)| address);
+        let all: BTreeSet<_> = self
+            .writes
+            .iter()
+            .filter(is_rolled_out)
+            .map(|write| &write.address)
+            .chain(paused)
+            .chain(restarted)
+            .collect();
         all.into_iter().collect()
     }
 
@@ -373,6 +429,14 @@ impl Plan {
                 Migration { route, .. } => format!("write {} as its release ships it", route.crd),
             },
             Step::StartOperator => "start the operator".to_owned(),
+            Step::RestartOperator => {
+                "restart the operator, which looks for its CRDs only when it starts".to_owned()
+            }
+            Step::RemoveHooks => {
+                let names: Vec<_> = self.removals.iter().map(Address::to_string).collect();
+                format!("delete {}, which the earlier release does not serve", names.join(" and "))
+            }
+            Step::AimHooks => "have the operator's webhooks ask for objects at the new version".to_owned(),
             Step::CloseHooks => "make its webhooks fail closed again".to_owned(),
             Step::AwaitOperator => "wait until the operator is ready".to_owned(),
             Step::Restore { jobs: all, canary: first } => format!("restore {}{}", jobs(all), canary(first)),

@@ -63,9 +63,17 @@ async fn perform(control: &Control, verb: &Verb, job: &Job) -> Result<(&'static 
             "it could not be resumed: {}",
             job.no_restart.as_deref().unwrap_or_default()
         ))),
-        (Verb::Suspend, _) => Ok(("stopped", Some(control.stop(job).await?))),
+        (Verb::Suspend, _) => {
+            if job.is_rolled_back {
+                ui::note(&format!(
+                    "{}: the operator has rolled its spec back. Correct that before you resume it.",
+                    job.id()
+                ));
+            }
+            Ok(("stopped", Some(control.stop(job).await?)))
+        }
         (Verb::Resume, State::Running) if !is_midway => Ok(("was already running", None)),
-        (Verb::Resume, _) => Ok(("running", Some(control.restore(job).await?))),
+        (Verb::Resume, _) => Ok(("running", Some(control.restore(job, None).await?))),
     }
 }
 
@@ -83,7 +91,7 @@ pub async fn run(args: Args, verb: Verb, connection: &Connection) -> Result<Exit
             ui::clean(&render::some(jobs.iter().map(Job::id).collect::<Vec<_>>().iter(), 10))
         ))?;
     }
-    let control = Control { api, patience: args.timeout, attempt: wait::random_name() };
+    let control = Control::new(api, args.timeout, wait::random_name());
     let one = async |job: &Job| {
         let _activity = ui::Activity::start(&job.id());
         perform(&control, &verb, job).await.map_err(|failure| failure.about(&job.id()))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use flink_api::Api;
 use flink_engine::manifest::Manifest;
-use flink_engine::plan::{HelmRun, Mode, Pause, Plan, Restart};
+use flink_engine::plan::{HelmRun, Mode, Pause, Plan, Restart, registers_hooks};
 use flink_engine::report::Waivers;
 use flink_engine::rules::Rules;
 
@@ -143,11 +143,19 @@ pub async fn plan(
         keeps_harmful_crds,
         ..Request::default()
     };
+    // One that fails closed would refuse every write of a job, once the release that serves it is gone.
+    let mut removals = Vec::new();
+    for write in earlier.writes.iter().filter(|write| write.live.is_none() && !write.by_helm) {
+        if registers_hooks(&write.target) && api.get(&write.address).await?.is_some() {
+            removals.push(write.address.clone());
+        }
+    }
     let manner = Manner {
         savepoints: choices.savepoints,
         waivers: choices.waivers.clone(),
         helm,
         owed: owed(api, undone).await?,
+        removals,
         ..Manner::new(Mode::Rollback)
     };
     let plan = planner::plan(api, &request, manner).await?;

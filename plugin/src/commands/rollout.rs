@@ -6,9 +6,10 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use flink_api::Api;
 use flink_engine::address::Address;
 use flink_engine::names;
-use flink_engine::object::{Object, digest, set};
+use flink_engine::object::{Object, digest, remove, set};
 use flink_engine::operators::apache::View;
 use flink_engine::operators::edit::{Class, Edit};
+use flink_engine::operators::flinkcluster::control as cluster;
 use flink_engine::operators::{Kind as JobKind, State as JobState};
 use flink_engine::plan::{Installers, as_manifest, diff};
 use flink_engine::rollout::{Rollout, Step, Strategy, claim_names, fitted, other_colour};
@@ -189,22 +190,33 @@ async fn plan(
     // The server's answer has the defaults that the live object got. A change that it refuses in place is tried as a create.
     let (mut new, trying) = (installers.merge(&target, &live), api.dry().strict());
     let invalid = |error| Failure::of_input(error, CORRECT_IT);
-    if job.kind == JobKind::FlinkCluster
-        && Edit::of_cluster(&live["spec"], &new["spec"]).touches(".spec.taskManager.deploymentType")
-    {
+    if job.kind == JobKind::FlinkCluster && cluster::needs_new_object(&live, &new) {
         let mut trial = target.clone();
         set(&mut trial, &["metadata", "name"], format!("{name:.20}-trial"));
         new["spec"] = trying.create(&job.address, &trial).await.map_err(invalid)?["spec"].take();
     } else {
+        // The start will have the savepoint that the validator wants. For the trial, any path stands in.
+        let lacks_savepoint =
+            cluster::skips_savepoints(&new) && new["spec"]["job"]["fromSavepoint"].is_null();
+        let trial = |live: Option<&Value>| {
+            let mut trial = installers.merge(&target, live?);
+            if lacks_savepoint {
+                set(&mut trial, &["spec", "job", "fromSavepoint"], "file:/trial");
+            }
+            Some(trial)
+        };
         new = trying
-            .update(&job.address, |live| Some(installers.merge(&target, live?)))
+            .update(&job.address, trial)
             .await
             .map_err(invalid)?
             .ok_or_else(|| Failure::failed("the job was deleted meanwhile"))?;
+        if lacks_savepoint {
+            remove(&mut new, &["spec", "job", "fromSavepoint"]);
+        }
     }
     let edit = match job.kind {
         JobKind::FlinkCluster => Edit::of_cluster(&live["spec"], &new["spec"]),
-        _ => Edit::of_apache(&View::new(&live), &live["spec"], &new["spec"]),
+        _ => Edit::of_apache(&View::over(&live, &job.settings), &live["spec"], &new["spec"]),
     };
     let mut claims = Vec::new();
     for claim in claim_names(&live) {
@@ -232,7 +244,7 @@ async fn plan(
 /// A healthy job goes back as it came, with its state. One that is down can only go back to the state it was given.
 async fn undo(api: &Api, undone: &Head, args: &Running, heads: &[Head]) -> Result<Exit> {
     let earlier: Rollout = journal::plan(api, undone.id).await?;
-    let mut manifest = earlier.installers.manifest_of(&earlier.live);
+    let mut manifest = earlier.earlier();
     set(&mut manifest, &["metadata", "name"], earlier.name.as_str());
     let mut plan =
         plan(api, &earlier.job.address.clone().named(&earlier.name), manifest, earlier.strategy, false)
@@ -241,7 +253,7 @@ async fn undo(api: &Api, undone: &Head, args: &Running, heads: &[Head]) -> Resul
         let stopped = journal::notes(api, undone.id)
             .await?
             .remove(&0)
-            .and_then(|notes| notes.stopped)
+            .and_then(|notes| if earlier.has_spare() { notes.saved } else { notes.stopped })
             .and_then(|event| event.savepoint);
         ui::note("The job is not running, so it goes back to the state that it had before that rollout.");
         plan.findings.clear();

@@ -80,7 +80,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
 
 async fn read(api: &Api, scope: &Scope) -> Result<Status> {
     let (operators, crds, found, converting) = tokio::try_join!(
-        survey::operators(api),
+        async { Ok(api.operators().await?) },
         survey::family_crds(api, &[]),
         scope.all(api),
         converted_crds(api)

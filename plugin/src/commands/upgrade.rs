@@ -13,7 +13,7 @@ use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
 use crate::helm::{self, Helm};
 use crate::planner::assess::Request;
-use crate::planner::{self, Manner, survey};
+use crate::planner::{self, Manner};
 use crate::run::journal::{self, Head, Kind, State};
 use crate::{input, ui};
 
@@ -104,9 +104,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     if let Some(chart) = &args.chart {
         let (namespace, name) = match &args.release {
             Some(name) => (executor.api.default_namespace().to_owned(), name.clone()),
-            None => {
-                helm::release_of(&survey::operators(&executor.api).await?, connection.namespace.as_deref())?
-            }
+            None => helm::release_of(&executor.api.operators().await?, connection.namespace.as_deref())?,
         };
         let render = Helm::new(connection)?
             .render(&executor.api, chart, &args.helm_flags, (&namespace, &name))

@@ -1,5 +1,7 @@
 //! Stops and restores through the Apache operator.
 
+use std::time::Duration;
+
 use flink_engine::address::Address;
 use flink_engine::object::{Object, set};
 use flink_engine::operators::apache::{View, control};
@@ -7,12 +9,14 @@ use flink_engine::operators::{Job, Progress, Role, State, Ticket, same_savepoint
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Control, Event, Proof};
+use super::{Control, Event, Proof, Replacement, confirm, starting};
 use crate::failure::{Failure, Result};
 use crate::{deployment, wait};
 
 /// The operator writes each status three times, and forgets it if an edit comes between them.
-const STATUS_WRITES: std::time::Duration = std::time::Duration::from_secs(1);
+const STATUS_WRITES: Duration = Duration::from_secs(1);
+/// A controller puts its finalizer on a FlinkStateSnapshot at once. There may be the CRD and no controller.
+const SNAPSHOT_PICKUP: Duration = Duration::from_secs(20);
 
 /// The object through which the job's spec is edited, and where the spec is in it.
 fn holder(job: &Job) -> (Address, &'static [&'static str]) {
@@ -46,25 +50,47 @@ impl Control {
         Ok(self.api.patch(&address, &patch).await.map(drop)?)
     }
 
-    pub(super) async fn apache_savepoint(&self, object: &Value, job: &Job, may_edit: bool) -> Result<String> {
+    /// A savepoint by a FlinkStateSnapshot; `None` if no operator serves those.
+    async fn snapshot(&self, job: &Job) -> Result<Option<String>> {
+        if self.snapshots_unserved.get() || !control::may_serve_snapshots(job) {
+            return Ok(None);
+        }
         let name = format!("{:.40}-savepoint-{:.10}", job.address.name, self.request_id(job, "savepoint"));
-        let snapshot =
+        let address =
             Address { plural: "flinkstatesnapshots".to_owned(), ..job.address.clone().named(&name) };
-        match self.api.update(&snapshot, |live| live.is_none().then(|| control::snapshot(job, &name))).await {
-            Ok(_) => {
-                return wait::until(self.patience, async || {
-                    Ok(control::snapshot_taken(&self.api.get(&snapshot).await?.unwrap_or_default()))
-                })
-                .await;
-            }
-            Err(error) if error.code() == Some(404) && may_edit => {}
-            Err(error) if error.code() == Some(404) => {
-                let failure = Failure::failed(
-                    "Flink can't be reached, and this release has no FlinkStateSnapshot, so no lasting savepoint can be taken",
-                );
-                return Err(failure.next("Take one with kubectl flink savepoint, then pass --no-savepoints."));
-            }
-            Err(error) => return Err(error.into()),
+        match self.api.update(&address, |live| live.is_none().then(|| control::snapshot(job, &name))).await {
+            Err(error) if error.code() == Some(404) => return Ok(None),
+            created => created?,
+        };
+        let asked = Instant::now();
+        let taken = wait::until(self.patience, async || {
+            let snapshot = self.api.get(&address).await?.unwrap_or_default();
+            let is_seen =
+                snapshot["status"].is_object() || !snapshot.list(&["metadata", "finalizers"]).is_empty();
+            Ok(match control::snapshot_taken(&snapshot) {
+                _ if !is_seen && asked.elapsed() >= SNAPSHOT_PICKUP.min(self.patience / 3) => {
+                    Progress::Done(None)
+                }
+                progress => progress.map(Some),
+            })
+        });
+        let path = taken.await?;
+        if path.is_none() {
+            self.snapshots_unserved.set(true);
+            self.api.delete(&address).await?;
+        }
+        Ok(path)
+    }
+
+    pub(super) async fn apache_savepoint(&self, object: &Value, job: &Job, may_edit: bool) -> Result<String> {
+        if let Some(path) = self.snapshot(job).await? {
+            return Ok(path);
+        }
+        if !may_edit {
+            let failure = Failure::failed(
+                "Flink can't be reached, and its operator serves no FlinkStateSnapshot, so no lasting savepoint can be taken",
+            );
+            return Err(failure.next("Take one with kubectl flink savepoint, then pass --no-savepoints."));
         }
         let (nonce, (address, spec), mut patch) = (self.nonce(job), holder(job), json!({}));
         set(&mut patch, spec, json!({"job": {"savepointTriggerNonce": nonce}}));
@@ -77,15 +103,16 @@ impl Control {
     }
 
     pub(super) async fn apache_stop(&self, known: &Job) -> Result<Event> {
-        let (object, job) = self.read(known).await?;
+        let (object, mut job) = self.read(known).await?;
         if job.role == Role::SessionCluster {
             return Ok(Event::now(None, Proof::Flink));
         }
         let mut ticket = match self.ticket(&job).await? {
             (Some(ticket), spec) if spec["state"] == "suspended" => ticket,
             _ if job.state == State::Running => {
-                let (ticket, fields) = control::stop(&View::new(&object), &job, job.stateful);
-                self.edit(&job, json!({"job": fields}), Some(&ticket)).await?;
+                confirm(&self.api, &mut job).await?;
+                let (ticket, fields) = control::stop(&View::new(&object), &job);
+                self.edit(&job, fields, Some(&ticket)).await?;
                 ticket
             }
             _ => return Err(Failure::failed(format!("it is not running: {}", job.state))),
@@ -106,6 +133,9 @@ impl Control {
                 Progress::Waiting(_) if !error.is_empty() && error != earlier_error => {
                     Progress::Failed("the operator could not stop it; see its .status.error".to_owned())
                 }
+                Progress::Done(Some(path)) if control::stop_removes_flink(&View::new(&object)) => {
+                    Progress::Done(Event { removed_flink: true, ..Event::now(Some(path), Proof::Status) })
+                }
                 Progress::Done(Some(path)) => {
                     self.witnessed_stop(&Job { flink_id: Some(ticket.flink_id.clone()), ..now }, path).await?
                 }
@@ -121,33 +151,38 @@ impl Control {
                 self.edit(&job, json!({}), Some(&ticket)).await.map(|()| event)
             }
             Err(failure) if failure.is_resumable() => Err(failure),
-            Err(failure) => {
-                // A job that did stop, but not provably at a savepoint, is not started from whatever status says.
-                let (object, _) = self.read(known).await?;
-                let (view, recorded) = (View::new(&object), View::new(&object).reconciled()["job"].clone());
-                let has_stopped = recorded["state"] == "suspended"
-                    && view.is_settled()
-                    && recorded["upgradeMode"] != "last-state";
-                if has_stopped
-                    && ticket.stateful
-                    && !self.flink(&job).details().await?.is_some_and(|it| super::rest::runs(&it))
-                {
-                    return Err(
-                        failure.next("The job is left stopped. Look for its savepoint before you start it.")
-                    );
-                }
-                self.edit(&job, json!({"job": ticket.settings}), None).await?;
-                let next = format!("The request is withdrawn. {}", failure.next);
-                Err(failure.next(next.trim()))
-            }
+            Err(failure) => Err(self.give_up_stop(&job, &ticket, failure).await?),
         }
+    }
+
+    /// Withdraws the request for a stop that has failed, if it still can be. Returns what to tell the user.
+    async fn give_up_stop(&self, job: &Job, ticket: &Ticket, failure: Failure) -> Result<Failure> {
+        let (object, _) = self.read(job).await?;
+        let view = View::new(&object);
+        let recorded = &view.reconciled()["job"];
+        let has_stopped =
+            recorded["state"] == "suspended" && view.is_settled() && recorded["upgradeMode"] != "last-state";
+        let flink = self.flink(job);
+        // A job that did stop, but not provably at a savepoint, is not started from whatever status says.
+        if has_stopped && ticket.stateful && !flink.details().await?.is_some_and(|it| super::rest::runs(&it))
+        {
+            return Ok(failure.next("The job is left stopped. Look for its savepoint before you start it."));
+        }
+        // Flink goes on with a stop whatever the spec says, and no operator starts a job that has finished.
+        if view.job()["state"] == "suspended" && flink.is_stopping().await?.unwrap_or(failure.timed_out) {
+            let next = "The stop may be under way, and can't be withdrawn. Give the same command again to wait for it.";
+            return Ok(failure.next(next).resumable());
+        }
+        self.edit(job, ticket.undo(), None).await?;
+        let next = format!("The request is withdrawn. {}", failure.next);
+        Ok(failure.next(next.trim()))
     }
 
     async fn witnessed_stop(&self, job: &Job, path: String) -> Result<Progress<Event>> {
         Ok(match self.flink(job).final_savepoint().await? {
             None => Progress::Done(Event::now(Some(path), Proof::Status)),
             Some(Progress::Done((seen, at))) if same_savepoint(&seen, &path) => {
-                Progress::Done(Event { savepoint: Some(path), proof: Proof::Flink, at })
+                Progress::Done(Event::by_flink(Some(path), at))
             }
             Some(Progress::Done((seen, _))) => {
                 Progress::Failed(format!("its status names {path}, but Flink stopped it at {seen}"))
@@ -157,7 +192,11 @@ impl Control {
         })
     }
 
-    pub(super) async fn apache_restore(&self, known: &Job) -> Result<Event> {
+    pub(super) async fn apache_restore(
+        &self,
+        known: &Job,
+        replacement: Option<Replacement<'_>>,
+    ) -> Result<Event> {
         let (mut object, job) = self.read(known).await?;
         if job.role == Role::SessionCluster {
             return self.restart_session_cluster(&object, &job).await;
@@ -203,8 +242,7 @@ impl Control {
                 )
                 .await?;
             }
-            ticket.resumed_by = Some(self.attempt.clone());
-            self.edit(&job, json!({"job": {"state": "running"}}), Some(&ticket)).await?;
+            ticket = self.resume(&job, ticket, replacement).await?;
         } else if ticket.resumed_by.as_ref() != Some(&self.attempt) && job.state != State::Running {
             // An earlier run resumed it, under an operator that could not start it.
             ticket.resumed_by = Some(self.attempt.clone());
@@ -217,9 +255,30 @@ impl Control {
         }
         let event =
             self.await_restore(known, ticket.savepoint.as_deref().filter(|_| ticket.stateful)).await?;
-        let mut settings = ticket.settings;
-        settings["state"] = if settings["state"].is_null() { Value::Null } else { "running".into() };
-        self.edit(&job, json!({"job": settings}), None).await.map(|()| event)
+        let (address, spec) = holder(&job);
+        let mut borrowed = json!({});
+        set(&mut borrowed, spec, json!({"job": {"state": "", "upgradeMode": ""}}));
+        self.edit(&job, ticket.undo(), None).await?;
+        self.return_fields(&address, &borrowed).await.map(|()| event)
+    }
+
+    /// Asks for the start in one write with the job's own settings: the operator derives Flink's from the spec that
+    /// it starts, such as a last-state job's checkpoint interval.
+    async fn resume(
+        &self,
+        job: &Job,
+        ticket: Ticket,
+        replacement: Option<Replacement<'_>>,
+    ) -> Result<Ticket> {
+        let (address, spec) = holder(job);
+        let resumed = ticket.clone().resumed(&self.attempt);
+        let start = |live: Option<&Value>| {
+            let mut object = starting(live?, &ticket, spec, replacement);
+            json_patch::merge(&mut object, &Ticket::patch(Some(&resumed)));
+            Some(object)
+        };
+        self.api.update(&address, start).await?;
+        Ok(resumed)
     }
 
     /// Whether the job runs again. A mount that failed once can hide from the operator's status that no pod ever starts.

@@ -6,11 +6,11 @@ use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::names;
 use flink_engine::object::Object;
-use flink_engine::operators::{Job, Kind, Role, link_session_jobs};
+use flink_engine::operators::{Job, Kind, Operator, Role, link_session_jobs};
 use serde_json::Value;
 
 use crate::failure::{Failure, Result};
-use crate::planner::{self, discovery};
+use crate::planner::discovery;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Scope {
@@ -29,8 +29,16 @@ pub struct Found {
     pub is_retired: bool,
 }
 
-fn found(object: &Value) -> Option<Found> {
-    let job = Job::of(object)?;
+/// Whoever may only see a namespace of jobs gets on without the operators' defaults.
+async fn readable_operators(api: &Api) -> Result<Vec<Operator>> {
+    match api.operators().await {
+        Err(error) if error.is_forbidden() => Ok(Vec::new()),
+        operators => Ok(operators?),
+    }
+}
+
+fn found(object: &Value, operators: &[Operator]) -> Option<Found> {
+    let job = Job::under(object, operators)?;
     let name = [object.annotation(names::JOB), job.parent.as_deref().unwrap_or_default(), object.name()]
         .into_iter()
         .find(|it| !it.is_empty())?;
@@ -42,12 +50,12 @@ impl Scope {
         if self.all_namespaces { "" } else { api.default_namespace() }
     }
 
-    /// Every job in scope.
+    /// Every job in scope, with no more settings than its spec has.
     pub async fn all(&self, api: &Api) -> Result<Vec<Found>> {
-        self.within(api, self.namespace(api)).await
+        self.within(api, self.namespace(api), &[]).await
     }
 
-    async fn within(&self, api: &Api, namespace: &str) -> Result<Vec<Found>> {
+    async fn within(&self, api: &Api, namespace: &str, operators: &[Operator]) -> Result<Vec<Found>> {
         let mut all = Vec::new();
         for kind in Kind::ALL {
             let Some(version) = discovery::preferred(api, kind.family().group()).await? else { continue };
@@ -60,28 +68,32 @@ impl Scope {
                 .await
                 .map_err(|it| Failure::of_input(it, "Give -l a selector like team=ads"))?
             {
-                all.extend(page.iter().filter_map(found));
+                all.extend(page.iter().filter_map(|object| found(object, operators)));
             }
         }
         Ok(all)
     }
 
-    /// The job of `object`, with all that is known of its savepoint directory.
+    /// The job of `object`, with its effective settings.
     pub async fn one(&self, api: &Api, object: &Value) -> Result<Job> {
-        let mut jobs = with_clusters(api, Vec::from_iter(Job::of(object))).await?;
-        planner::find_savepoint_dirs(api, &mut jobs).await?;
-        jobs.pop().ok_or_else(|| Failure::failed(format!("{} is not a job", object.title())))
+        let operators = readable_operators(api).await?;
+        let mut jobs = with_clusters(api, Vec::from_iter(Job::under(object, &operators)), &operators).await?;
+        let mut job =
+            jobs.pop().ok_or_else(|| Failure::failed(format!("{} is not a job", object.title())))?;
+        super::confirm(api, &mut job).await?;
+        Ok(job)
     }
 
     /// The jobs that `names` mean, each a [`JobName`]; without any, all that the selector finds.
     pub async fn named(&self, api: &Api, names: &[String]) -> Result<Vec<Job>> {
         let own = self.namespace(api);
+        let operators = readable_operators(api).await?;
         let asked = names
             .iter()
             .map(|it| JobName::from(it.as_str()).namespace.filter(|_| !own.is_empty()).unwrap_or(own));
         let mut all = Vec::new();
         for namespace in asked.chain(names.is_empty().then_some(own)).collect::<BTreeSet<_>>() {
-            all.extend(self.within(api, namespace).await?);
+            all.extend(self.within(api, namespace, &operators).await?);
         }
         all.retain(|it| !it.is_retired);
         let mut jobs = Vec::new();
@@ -122,7 +134,7 @@ impl Scope {
         }
         jobs.sort_by(|left, right| left.address.cmp(&right.address));
         jobs.dedup_by(|left, right| left.uid == right.uid);
-        with_clusters(api, jobs).await
+        with_clusters(api, jobs, &operators).await
     }
 }
 
@@ -160,8 +172,8 @@ impl JobName<'_> {
     }
 }
 
-/// A selector may have left out the clusters, from which session jobs have their address and savepoint directory.
-async fn with_clusters(api: &Api, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
+/// A selector may have left out the clusters, from which session jobs have their address and settings.
+async fn with_clusters(api: &Api, mut jobs: Vec<Job>, operators: &[Operator]) -> Result<Vec<Job>> {
     let count = jobs.len();
     let of_session_job = |job: &Job| Address {
         plural: Kind::FlinkDeployment.plural(),
@@ -170,7 +182,7 @@ async fn with_clusters(api: &Api, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
     let clusters: BTreeSet<_> =
         jobs.iter().filter(|job| job.kind == Kind::FlinkSessionJob).map(of_session_job).collect();
     for cluster in clusters {
-        jobs.extend(api.get(&cluster).await?.as_ref().and_then(Job::of));
+        jobs.extend(api.get(&cluster).await?.and_then(|cluster| Job::under(&cluster, operators)));
     }
     link_session_jobs(&mut jobs);
     jobs.truncate(count);

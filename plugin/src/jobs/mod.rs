@@ -3,21 +3,25 @@
 mod apache;
 pub mod find;
 mod flinkcluster;
+mod reach;
 pub mod rest;
 mod workloads;
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use flink_api::Api;
 use flink_engine::address::Address;
-use flink_engine::object::{Object, digest};
-use flink_engine::operators::{self, Family, Job, Progress};
+use flink_engine::object::{Object, digest, set};
+use flink_engine::operators::{self, Family, Job, Progress, Ticket};
+use flink_engine::plan::Installers;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::rest::Flink;
 use crate::failure::{Failure, Result};
-use crate::wait;
+use crate::run::apply;
+use crate::wait::{self, Grace};
 
 /// Who vouches for a savepoint or a restore.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,18 +29,8 @@ use crate::wait;
 pub enum Proof {
     /// Flink's REST API.
     Flink,
-    /// Only the operator's status, since Flink can't be reached.
+    /// Only the operator's status.
     Status,
-}
-
-impl Proof {
-    pub fn caveat(self) -> &'static str {
-        if self == Self::Flink {
-            ""
-        } else {
-            " (weaker proof: Flink can't be reached, so this rests on the operator's status)"
-        }
-    }
 }
 
 /// Something that was seen to happen to a job.
@@ -48,17 +42,36 @@ pub struct Event {
     pub proof: Proof,
     /// Milliseconds since 1970.
     pub at: i64,
+    /// Whether the operator removed Flink along with the job, as it does in standalone mode.
+    #[serde(default)]
+    pub removed_flink: bool,
 }
 
 impl Event {
     fn now(savepoint: Option<String>, proof: Proof) -> Self {
-        Self { savepoint, proof, at: wait::now() }
+        Self { savepoint, proof, at: wait::now(), removed_flink: false }
+    }
+
+    fn by_flink(savepoint: Option<String>, at: i64) -> Self {
+        Self { at, ..Self::now(savepoint, Proof::Flink) }
+    }
+
+    fn caveat(&self) -> &'static str {
+        match self.proof {
+            Proof::Flink => "",
+            Proof::Status if self.removed_flink => {
+                " (by the operator's status: a standalone Flink ends with its job)"
+            }
+            Proof::Status => {
+                " (weaker proof: Flink can't be reached, so this rests on the operator's status)"
+            }
+        }
     }
 
     /// Says `verb`, with the savepoint after `link` if there is one.
     pub fn describe(&self, verb: &str, link: &str) -> String {
         let savepoint = self.savepoint.as_ref().map(|path| format!(" {link} {path}")).unwrap_or_default();
-        format!("{verb}{savepoint}{}", self.proof.caveat())
+        format!("{verb}{savepoint}{}", self.caveat())
     }
 }
 
@@ -68,9 +81,28 @@ pub struct Control {
     pub patience: Duration,
     /// Names this try. Asking again under the same name gets the earlier answer.
     pub attempt: String,
+    /// Set once a FlinkStateSnapshot has gone unanswered, so that the next job needn't wait to learn it.
+    snapshots_unserved: Cell<bool>,
+}
+
+/// Makes of a stopped job's object the one that it is to start with.
+pub type Replacement<'a> = &'a dyn Fn(&Value) -> Value;
+
+/// A stopped job's object as it is to start: with its own settings back, or replaced.
+fn starting(live: &Value, ticket: &Ticket, spec: &[&str], replacement: Option<Replacement<'_>>) -> Value {
+    if let Some(replace) = replacement {
+        return replace(live);
+    }
+    let (mut object, mut undo) = (live.clone(), json!({}));
+    set(&mut undo, spec, ticket.undo());
+    json_patch::merge(&mut object, &undo);
+    object
 }
 
 impl Control {
+    pub fn new(api: Api, patience: Duration, attempt: String) -> Self {
+        Self { api, patience, attempt, snapshots_unserved: Cell::new(false) }
+    }
     fn flink<'a>(&'a self, job: &'a Job) -> Flink<'a> {
         Flink::new(&self.api, job)
     }
@@ -89,8 +121,7 @@ impl Control {
     pub async fn read(&self, known: &Job) -> Result<(Value, Job)> {
         let object = self.api.get(&known.address).await?.filter(|object| object.uid() == known.uid);
         let gone = || Failure::failed("its object was deleted meanwhile");
-        let mut job = object.as_ref().and_then(Job::of).ok_or_else(gone)?;
-        job.join(known);
+        let job = object.as_ref().and_then(|object| known.reread(object)).ok_or_else(gone)?;
         Ok((object.ok_or_else(gone)?, job))
     }
 
@@ -106,8 +137,9 @@ impl Control {
     /// Takes a savepoint that no operator disposes of. Only with `may_edit` is the spec touched, as a last resort.
     pub async fn savepoint(&self, known: &Job, directory: Option<&str>, may_edit: bool) -> Result<Event> {
         let (object, mut job) = self.read(known).await?;
+        let is_reachable = confirm(&self.api, &mut job).await?;
         job.savepoint_dir = directory.map(str::to_owned).or(job.savepoint_dir);
-        if self.flink(&job).is_reachable().await? {
+        if is_reachable {
             let path =
                 self.flink(&job).savepoint(&self.request_id(&job, "savepoint"), false, self.patience).await?;
             return Ok(Event::now(Some(path), Proof::Flink));
@@ -127,43 +159,50 @@ impl Control {
         }
     }
 
-    /// Starts a stopped job from the savepoint of its stop.
-    pub async fn restore(&self, job: &Job) -> Result<Event> {
+    /// Starts a stopped job from the savepoint of its stop, with its own spec or in one write with another.
+    pub async fn restore(&self, job: &Job, replacement: Option<Replacement<'_>>) -> Result<Event> {
         match job.kind.family() {
-            Family::Apache => self.apache_restore(job).await,
-            Family::FlinkCluster => self.cluster_restore(job).await,
+            Family::Apache => self.apache_restore(job, replacement).await,
+            Family::FlinkCluster => self.cluster_restore(job, replacement).await,
         }
+    }
+
+    /// Gives the fields that a stop has borrowed back to whoever applies the object at `address`.
+    async fn return_fields(&self, address: &Address, borrowed: &Value) -> Result<()> {
+        let object = self.api.get(address).await?.unwrap_or_default();
+        let installers = Installers::with_owner_of(&object, "spec");
+        apply::hand_over(&self.api, address, borrowed, installers.applier_of(&object)).await
     }
 
     /// Waits until the operator says that the job runs, and Flink that it started from `savepoint`.
     pub async fn await_restore(&self, known: &Job, savepoint: Option<&str>) -> Result<Event> {
-        let (mut unreachable_since, mut failing_since, mut seen) = (None, None, None);
-        let passing_error = (self.patience / 10).min(Duration::from_secs(15));
+        match self.watch_restore(known, savepoint).await {
+            // Large state takes its time, and that says nothing against the operator or the spec.
+            Err(failure)
+                if failure.timed_out && self.flink(&self.read(known).await?.1).is_restoring().await? =>
+            {
+                Err(failure.next("It is still loading its state.").resumable())
+            }
+            ended => ended,
+        }
+    }
+
+    async fn watch_restore(&self, known: &Job, savepoint: Option<&str>) -> Result<Event> {
+        let (mut unreachable_since, mut seen) = (None, None);
+        let mut grace = Grace::new((self.patience / 10).min(Duration::from_secs(15)));
         wait::until(self.patience, async || {
             let (object, job) = self.read(known).await?;
-            let said = match job.kind.family() {
+            let said = grace.soften(match job.kind.family() {
                 Family::Apache => self.apache_resumed(&object, &job).await,
                 Family::FlinkCluster => self.cluster_resumed(&object, &job).await?,
-            };
-            // The operator also reports errors that pass, such as one failed pull.
-            let said = match said {
-                Progress::Failed(cause)
-                    if failing_since.get_or_insert_with(std::time::Instant::now).elapsed()
-                        < passing_error =>
-                {
-                    Progress::Waiting(cause)
-                }
-                other => other,
-            };
+            });
             let is_about_this_start = job.kind.family() == Family::Apache
                 || savepoint.is_none_or(|path| operators::flinkcluster::control::started_from(&object, path));
             // The operator's word alone counts only once Flink has stayed out of reach.
             match (self.flink(&job).restored(savepoint, &mut seen).await?, said) {
-                (Some(Progress::Done(at)), Progress::Done(_)) => Ok(Progress::Done(Event {
-                    savepoint: savepoint.map(str::to_owned),
-                    proof: Proof::Flink,
-                    at,
-                })),
+                (Some(Progress::Done(at)), Progress::Done(_)) => {
+                    Ok(Progress::Done(Event::by_flink(savepoint.map(str::to_owned), at)))
+                }
                 (Some(Progress::Failed(cause)), Progress::Done(_)) | (_, Progress::Failed(cause)) => {
                     Ok(Progress::Failed(cause))
                 }
@@ -187,4 +226,11 @@ impl Control {
         })
         .await
     }
+}
+
+/// Adds to the job's settings what its Flink says, and returns whether that answers.
+pub async fn confirm(api: &Api, job: &mut Job) -> Result<bool> {
+    let running = Flink::new(api, job).configuration().await?;
+    running.iter().for_each(|running| job.confirm(running));
+    Ok(running.is_some())
 }

@@ -1,13 +1,15 @@
 //! Flink's REST API, through the API server. It is the witness of every savepoint and restore.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flink_api::{Api, Cause};
 use flink_engine::address::{Address, escape};
 use flink_engine::object::Object;
-use flink_engine::operators::{Job, Progress, same_savepoint};
+use flink_engine::operators::settings::Flat;
+use flink_engine::operators::{Job, Progress, SavepointFormat, same_savepoint};
 use serde_json::{Value, json};
 
+use super::reach;
 use crate::failure::{Failure, Result};
 use crate::wait;
 
@@ -28,7 +30,7 @@ pub struct Restore {
 
 impl<'a> Flink<'a> {
     pub fn new(api: &Api, job: &'a Job) -> Self {
-        Self { api: api.with_timeout(Duration::from_secs(15)), job }
+        Self { api: api.with_timeout(reach::PATIENT), job }
     }
 
     fn url(&self, path: &str) -> String {
@@ -46,7 +48,15 @@ impl<'a> Flink<'a> {
 
     /// `None` if the API server is there, but Flink isn't or doesn't know the path.
     pub async fn get(&self, path: &str) -> Result<Option<Value>> {
-        match self.api.get_path(&self.url(path), "ask Flink").await {
+        let (service, asked) = (self.url(""), Instant::now());
+        let deadline = reach::deadline(&service);
+        let answer = self.api.with_timeout(deadline).get_path(&self.url(path), "ask Flink").await;
+        match answer {
+            Ok(_) => reach::answered(service),
+            Err(_) if asked.elapsed() >= deadline => reach::stayed_silent(),
+            Err(_) => {}
+        }
+        match answer {
             Ok(answer) => Ok(Some(answer)),
             Err(error) if matches!(error.cause, Cause::Refused(..)) && !error.is_forbidden() => Ok(None),
             Err(error) => match self.api.get_path("/version", "reach the API server").await {
@@ -76,23 +86,45 @@ impl<'a> Flink<'a> {
         Ok(settings["interval"].as_i64().is_some_and(|interval| interval > 0 && interval < i64::MAX))
     }
 
-    /// One setting of the JobManager, wherever it came from.
-    pub async fn setting(&self, keys: &[&str]) -> Result<Option<String>> {
-        let settings = self.get("/jobmanager/config").await?.unwrap_or_default();
-        Ok(settings
-            .list(&[])
-            .iter()
-            .find(|it| keys.contains(&it.text(&["key"])))
-            .map(|it| it.text(&["value"]).to_owned()))
+    /// The JobManager's configuration, wherever it came from. `None` if Flink can't be asked.
+    pub async fn configuration(&self) -> Result<Option<Flat>> {
+        let entry = |entry: &Value| (entry.text(&["key"]).to_owned(), entry.text(&["value"]).to_owned());
+        Ok(self.get("/jobmanager/config").await?.map(|entries| entries.list(&[]).iter().map(entry).collect()))
+    }
+
+    /// Whether a stop is under way or done, which nobody can take back. `None` if Flink can't be asked.
+    pub async fn is_stopping(&self) -> Result<Option<bool>> {
+        let (Some(details), Some(checkpoints)) = (self.details().await?, self.checkpoints().await?) else {
+            return Ok(None);
+        };
+        let is_saving = |entry: &Value| entry["is_savepoint"] == true && entry["status"] == "IN_PROGRESS";
+        Ok(Some(details["state"] == "FINISHED" || checkpoints.list(&["history"]).iter().any(is_saving)))
+    }
+
+    /// Whether tasks are loading their state, and nothing has gone wrong so far.
+    pub async fn is_restoring(&self) -> Result<bool> {
+        let details = self.details().await?.unwrap_or_default();
+        let loads = |vertex: &Value| vertex["tasks"]["INITIALIZING"].as_u64() > Some(0);
+        Ok(details.list(&["vertices"]).iter().any(loads) && !self.has_failed().await?)
+    }
+
+    /// Whether the job has met a failure, or may have. A rescale restarts its tasks too, but leaves no exception.
+    pub async fn has_failed(&self) -> Result<bool> {
+        let exceptions = self.get(&self.job_path("/exceptions?maxExceptions=1")).await?.unwrap_or_default();
+        Ok(exceptions["exceptionHistory"]["entries"].as_array().is_none_or(|entries| !entries.is_empty()))
     }
 
     /// Takes a savepoint, and with `stop` ends the job there. Flink answers a repeated `request` with its first result.
     pub async fn savepoint(&self, request: &str, stop: bool, patience: Duration) -> Result<String> {
         let directory = &self.job.savepoint_dir;
-        let (path, body) = match stop {
+        let (path, mut body) = match stop {
             true => ("/stop", json!({"targetDirectory": directory, "drain": false})),
             false => ("/savepoints", json!({"target-directory": directory, "cancel-job": false})),
         };
+        // Flink before 1.15 has only the canonical format, and refuses the field.
+        if self.job.format() == SavepointFormat::Native {
+            body["formatType"] = json!(SavepointFormat::Native);
+        }
         let (url, mut named) = (self.url(&self.job_path(path)), body.clone());
         named["triggerId"] = request.into();
         let action = "have Flink take a savepoint";

@@ -3,8 +3,9 @@
 use flink_api::Query;
 use flink_engine::address::Address;
 use flink_engine::guard::PROTECTED;
-use flink_engine::object::Object;
+use flink_engine::object::{Object, owner_reference};
 use flink_engine::operators::Job;
+use flink_engine::operators::flinkcluster::control;
 use serde_json::{Value, json};
 
 use super::Control;
@@ -23,12 +24,25 @@ impl Child {
     }
 }
 
-/// What a stopped job leaves, and the operator must not find when it starts the job again. It would ignore
-/// Deployments, delete volume claims along with StatefulSets, and submit the job to the old JobManager, which takes
-/// 30 s to end. If it has to delete the old batch Job itself, it may take that for the new one, and the job for lost.
+/// What a stopped job leaves, which the operator would make again at once if it went before the edit. If it stayed,
+/// the operator would submit the job to the old JobManager, which takes 30 s to end.
 pub struct Leftovers {
     workloads: Vec<Child>,
     pods: Vec<Child>,
+    /// A new JobManager would recover from these whatever job ran last, and ignore the savepoint.
+    ha_data: Vec<Child>,
+}
+
+fn stateful_sets(job: &Job) -> Address {
+    Address::new("apps/v1", "statefulsets").within(&job.address.namespace)
+}
+
+fn claim_keeper(job: &Job) -> Address {
+    stateful_sets(job).named(&format!("{}-claims", job.address.name))
+}
+
+fn pods_beside(job: &Job) -> Address {
+    Address::core("pods").within(&job.address.namespace)
 }
 
 impl Control {
@@ -63,56 +77,102 @@ impl Control {
             let children = self.api.list(&collection, Query::labelled(labels).metadata()).await?;
             self.remove(&children.iter().map(|it| Child::new(&collection, it)).collect::<Vec<_>>()).await?;
         }
+        self.remove(&self.ha_data(object, &job).await?).await
+    }
+
+    /// Those of the cluster's `parts` that it has in `collection`.
+    async fn children(&self, job: &Job, collection: &Address, parts: &[&str]) -> Result<Vec<Child>> {
+        let collection = collection.clone().within(&job.address.namespace);
+        let mut children = Vec::new();
+        for part in parts {
+            let found =
+                self.api.get(&collection.clone().named(&format!("{}-{part}", job.address.name))).await?;
+            children
+                .extend(found.filter(|it| is_owned_by(it, &job.uid)).map(|it| Child::new(&collection, &it)));
+        }
+        Ok(children)
+    }
+
+    /// The pods of the cluster's JobManager and TaskManagers.
+    pub(super) async fn pods(&self, job: &Job) -> Result<Vec<Value>> {
+        let labels = format!("app=flink,cluster={},component in (jobmanager,taskmanager)", job.address.name);
+        Ok(self.api.list(&pods_beside(job), Query::labelled(&labels)).await?)
+    }
+
+    /// Gives the cluster's volume claims an owner that outlasts its StatefulSets.
+    pub(super) async fn keep_claims(&self, object: &Value, job: &Job) -> Result<()> {
+        if !flink_engine::operators::flinkcluster::has_claims(object) {
+            return Ok(());
+        }
+        let address = claim_keeper(job);
+        let create =
+            |live: Option<&Value>| live.is_none().then(|| control::claim_keeper(object, &address.name));
+        let keeper = self.api.update(&address, create).await?.unwrap_or_default();
+        let claims = Address::core("persistentvolumeclaims").within(&job.address.namespace);
+        let labels = format!("cluster={},component in (jobmanager,taskmanager)", job.address.name);
+        for claim in self.api.list(&claims, Query::labelled(&labels).metadata()).await? {
+            let own = |live: Option<&Value>| {
+                let mut claim = live?.clone();
+                let others = claim
+                    .list(&["metadata", "ownerReferences"])
+                    .iter()
+                    .filter(|it| it.kind() != keeper.kind());
+                claim["metadata"]["ownerReferences"] =
+                    others.cloned().chain([owner_reference(&keeper)]).collect();
+                Some(claim)
+            };
+            self.api.update(&claims.clone().named(claim.name()), own).await?;
+        }
         Ok(())
     }
 
-    pub(super) async fn leftovers(&self, job: &Job) -> Result<Leftovers> {
-        let Address { namespace, name, .. } = &job.address;
-        let find = async |collection: &Address, part: &str| -> Result<_> {
-            let collection = collection.clone().within(namespace);
-            let found = self.api.get(&collection.clone().named(&format!("{name}-{part}"))).await?;
-            Ok(found.filter(|it| is_owned_by(it, &job.uid)).map(|it| Child::new(&collection, &it)))
-        };
-        let (batch, sets) = (Address::new("batch/v1", "jobs"), Address::new("apps/v1", "statefulsets"));
-        let deployments = Address::deployments();
+    /// Leaves the claims to the operator again.
+    pub(super) async fn release_claims(&self, job: &Job) -> Result<()> {
+        self.remove(&self.children(job, &stateful_sets(job), &["claims"]).await?).await
+    }
+
+    /// Removes what the operator doesn't make again for a stopped job. It ignores an earlier release's Deployments.
+    /// If it had to delete the old batch Job itself, it might take that for the new one, and the job for lost.
+    pub(super) async fn remove_unwatched(&self, job: &Job) -> Result<()> {
+        let (batch, deployments) = (Address::new("batch/v1", "jobs"), Address::deployments());
         // In Application mode, the batch Job is the JobManager.
-        let mut parts = vec![
-            (&batch, "job-submitter"),
-            (&batch, "jobmanager"),
-            (&sets, "jobmanager"),
-            (&sets, "taskmanager"),
-        ];
-        let old_manager = find(&deployments, "jobmanager").await?;
-        if old_manager.is_some() {
-            parts.extend([(&batch, "job"), (&deployments, "taskmanager")]);
+        let mut unwatched = self.children(job, &batch, &["job-submitter", "jobmanager"]).await?;
+        if !self.children(job, &deployments, &["jobmanager"]).await?.is_empty() {
+            unwatched.extend(self.children(job, &batch, &["job"]).await?);
+            unwatched.extend(self.children(job, &deployments, &["taskmanager", "jobmanager"]).await?);
         }
-        let mut workloads = Vec::new();
-        for (collection, part) in parts {
-            workloads.extend(find(collection, part).await?);
-        }
-        workloads.extend(old_manager);
-        let mut pods = Vec::new();
-        if workloads.iter().any(|it| it.address.plural == sets.plural) {
-            let collection = Address::core("pods").within(namespace);
-            let query = Query::labelled("app=flink,component in (jobmanager,taskmanager)").metadata();
-            let all = self.api.list(&collection, query).await?;
-            pods.extend(
-                all.iter().filter(|it| it.label("cluster") == name).map(|it| Child::new(&collection, it)),
-            );
-        }
-        Ok(Leftovers { workloads, pods })
+        self.remove(&unwatched).await
+    }
+
+    pub(super) async fn leftovers(&self, object: &Value, job: &Job) -> Result<Leftovers> {
+        let workloads = self.children(job, &stateful_sets(job), &["jobmanager", "taskmanager"]).await?;
+        let pods = self.pods(job).await?.iter().map(|pod| Child::new(&pods_beside(job), pod)).collect();
+        Ok(Leftovers { workloads, pods, ha_data: self.ha_data(object, job).await? })
+    }
+
+    async fn ha_data(&self, object: &Value, job: &Job) -> Result<Vec<Child>> {
+        let Some(cluster_id) = control::ha_cluster_id(object) else { return Ok(Vec::new()) };
+        let collection = Address::core("configmaps").within(&job.address.namespace);
+        let of_flink =
+            self.api.list(&collection, Query::labelled("type=flink-native-kubernetes").metadata()).await?;
+        let is_ha_data = |it: &&Value| {
+            it.label("app") == cluster_id
+                && ["-config-map", "-leader"].iter().any(|end| it.name().ends_with(end))
+        };
+        Ok(of_flink.iter().filter(is_ha_data).map(|it| Child::new(&collection, it)).collect())
     }
 
     pub(super) async fn clear(&self, leftovers: &Leftovers) -> Result<()> {
         self.remove(&leftovers.workloads).await?;
-        self.remove(&leftovers.pods).await
+        self.remove(&leftovers.pods).await?;
+        self.remove(&leftovers.ha_data).await
     }
 
     async fn remove(&self, children: &[Child]) -> Result<()> {
         for Child { address, uid } in children {
             if self.api.get(address).await?.is_some_and(|live| live.uid() == uid) {
                 match address.plural.as_str() {
-                    // Orphaning takes the owner off the claims, at a moment when the operator can't put it back.
+                    // Orphaning takes it off the claims that it owns.
                     "statefulsets" => self.api.orphan(address).await?,
                     "pods" => self.api.end(address, 1).await?,
                     _ => self.api.delete(address).await?,

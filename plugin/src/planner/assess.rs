@@ -17,6 +17,7 @@ use serde_json::Value;
 
 use super::discovery::Discovery;
 use super::judge::{Judge, Judgement};
+use super::operators::set_bystanders_apart;
 use super::survey::{self, compile};
 use crate::cli::Judging;
 use crate::failure::{Failure, Result};
@@ -81,6 +82,8 @@ pub struct Assessment {
     pub converted: BTreeSet<String>,
     pub moves: Vec<Move>,
     pub operators: Vec<Operator>,
+    /// The UIDs of the jobs whose operator stays as it is while another of its family changes.
+    pub bystanders: BTreeSet<String>,
 }
 
 pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
@@ -96,14 +99,16 @@ pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
         ),
     }
     let (writes, findings) = place(api, request, &coming).await?;
+    let operators = api.operators().await?;
     let mut assessment = Assessment {
         installers: Installers::of(writes.iter().filter_map(|write| write.live.as_ref())),
-        operators: survey::operators(api).await?,
+        operators: operators.clone(),
         way_back: WayBack::of(&[]),
         migrations: Vec::new(),
         jobs: Vec::new(),
         converted: BTreeSet::new(),
         moves: Vec::new(),
+        bystanders: BTreeSet::new(),
         writes,
         findings,
     };
@@ -116,6 +121,7 @@ pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
         webhook: webhook.as_ref(),
         rules: &request.rules,
         means,
+        operators: &operators,
         flink_version: request.flink_version.as_deref(),
     };
     let mut installed = Vec::new();
@@ -128,7 +134,7 @@ pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
     let live_objects = if new_operators.is_empty() { Vec::new() } else { survey::rbac(api).await? };
     let before = Side {
         crds: installed.iter().chain(&others).collect(),
-        operators: assessment.operators.clone(),
+        operators: operators.clone(),
         objects: live_objects.iter().collect(),
         stated: request.from,
     };
@@ -145,9 +151,10 @@ pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
     let moves = |kind: Kind| assessment.moves.iter().any(|it| it.family == kind.family());
     let of_jobs = others.iter().filter(|crd| Kind::of(&crd.group, &crd.kind).is_some_and(moves));
     for collection in of_jobs.filter_map(Crd::objects) {
-        assessment.jobs.extend(survey::jobs(api, &collection).await?);
+        assessment.jobs.extend(survey::jobs(api, &collection, &operators).await?);
     }
     link_session_jobs(&mut assessment.jobs);
+    assessment.bystanders = set_bystanders_apart(&mut assessment.jobs, &target.operators);
     let after = before.overlaid(&target);
     for change in &assessment.moves {
         assessment.findings.extend(change.findings(&before, &after, Some(&assessment.jobs)));
@@ -182,6 +189,7 @@ async fn place(api: &Api, request: &Request, coming: &[Crd]) -> Result<(Vec<Writ
                     changes: true,
                     diff: String::new(),
                     by_helm,
+                    admitted_images: BTreeSet::new(),
                 });
             }
             None => {

@@ -6,7 +6,7 @@ use flink_api::{Api, Query};
 use flink_engine::convert::Route;
 use flink_engine::crd::Crd;
 use flink_engine::object::{Object, set};
-use flink_engine::operators::{Job, flinkcluster};
+use flink_engine::operators::{Job, Operator, flinkcluster};
 use flink_engine::report::{Finding, Findings, WayBack, with_objects};
 use flink_engine::rules::Rules;
 use flink_engine::verdict::Means;
@@ -26,6 +26,7 @@ pub struct Judge<'a> {
     pub webhook: Option<&'a Webhook>,
     pub rules: &'a Rules,
     pub means: Means,
+    pub operators: &'a [Operator],
     /// For jobs whose spec must get one, and whose Flink can't be asked.
     pub flink_version: Option<&'a str>,
 }
@@ -84,7 +85,7 @@ impl Judge<'_> {
         while let Some(mut page) = listing.next().await? {
             judgement.objects += page.len();
             for object in &mut page {
-                let job = Job::of(object);
+                let job = Job::under(object, self.operators);
                 if let Some(job) =
                     job.as_ref().filter(|_| flinkcluster::lacks_flink_version(object, &pair.new))
                     && let Some(version) = self.flink_version(job).await?

@@ -3,15 +3,17 @@
 pub mod assess;
 pub mod discovery;
 mod judge;
+mod operators;
 mod rehearse;
 pub mod survey;
 
 use std::collections::BTreeSet;
 
 use flink_api::Api;
+use flink_engine::address::Address;
 use flink_engine::gitops::Owner;
 use flink_engine::object::Object;
-use flink_engine::operators::apache::SAVEPOINT_DIR;
+
 use flink_engine::operators::{Family, Job, Kind, Role, State, all_hazards};
 use flink_engine::plan::outcome::{self, Wishes};
 use flink_engine::plan::{HelmRun, Mode, Outcome, Pause, Plan, findings};
@@ -35,6 +37,8 @@ pub struct Manner {
     pub helm: Option<HelmRun>,
     /// What an unfinished run left stopped: jobs by UID, operators and their webhooks.
     pub owed: (BTreeSet<String>, Pause),
+    /// The webhook configurations to delete.
+    pub removals: Vec<Address>,
 }
 
 impl Manner {
@@ -46,13 +50,14 @@ impl Manner {
             waivers: Waivers::default(),
             helm: None,
             owed: Default::default(),
+            removals: Vec::new(),
         }
     }
 }
 
 pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> {
     let Assessment {
-        writes,
+        mut writes,
         installers,
         mut findings,
         way_back,
@@ -61,6 +66,7 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
         converted,
         moves,
         operators,
+        mut bystanders,
     } = assess(api, request).await?;
     let _activity = ui::Activity::start("trying every write");
     if manner.helm.is_none() && manner.mode == Mode::Whole {
@@ -80,7 +86,8 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
     find_savepoint_dirs(api, &mut jobs).await?;
     let restart = manner.restart.iter().map(|name| asked_job(api, &jobs, name)).collect::<Result<_>>()?;
     let (owed, mut pause) = manner.owed;
-    let wishes = Wishes { restart, owed, converted, savepoints: manner.savepoints };
+    bystanders.retain(|uid| !converted.contains(uid));
+    let wishes = Wishes { restart, owed, converted, bystanders, savepoints: manner.savepoints };
     let decisions = outcome::restarts(jobs, &moves, &wishes, &mut findings);
 
     if migrations.iter().any(|migration| migration.needs_operator_down) {
@@ -93,14 +100,22 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
         let own = writes.iter().filter(|it| it.target.kind() == "Deployment");
         let own =
             own.filter_map(|it| Some((it.address.clone(), it.live.as_ref()?["spec"]["replicas"].as_u64()?)));
-        for (address, replicas) in known.chain(own).filter(|(_, replicas)| *replicas > 0) {
+        for (address, replicas) in known.chain(own) {
             if pause.operators.iter().all(|(known, _)| *known != address) {
                 pause.operators.push((address, replicas));
             }
         }
         pause.hooks.extend(survey::closed_hooks(api, &pause.operators, &groups).await?);
     }
+    let aims = self::operators::aims(&writes, &migrations);
+    for write in &mut writes {
+        aims.iter().for_each(|aim| aim.apply(&mut write.target));
+    }
     let mut plan = Plan {
+        operators: self::operators::concerned(&operators, &moves, &writes),
+        stale_operators: self::operators::stale(&operators, &writes),
+        removals: manner.removals,
+        aims,
         report: Report::new(Vec::new(), way_back.clone(), &Waivers::default()),
         jobs: decisions,
         probes: Vec::new(),
@@ -157,18 +172,15 @@ fn asked_job(api: &Api, jobs: &[Job], word: &str) -> Result<String> {
     })
 }
 
-/// A directory may come from the operator's defaults, which only Flink itself shows.
-pub async fn find_savepoint_dirs(api: &Api, jobs: &mut [Job]) -> Result<()> {
+/// Where the operator's defaults can't be read, or have changed, only Flink itself shows a job's directory.
+async fn find_savepoint_dirs(api: &Api, jobs: &mut [Job]) -> Result<()> {
     let doubtful = jobs.iter_mut().filter(|job| {
         job.kind.family() == Family::Apache
             && job.stateful
             && !job.can_savepoint
             && job.state == State::Running
     });
-    let ask = async |job: &mut Job| {
-        job.can_savepoint = Flink::new(api, job).setting(&SAVEPOINT_DIR).await?.is_some();
-        Ok(())
-    };
+    let ask = async |job: &mut Job| crate::jobs::confirm(api, job).await.map(drop);
     stream::iter(doubtful).map(ask).buffer_unordered(16).try_collect().await
 }
 

@@ -93,6 +93,7 @@ pub async fn writes(api: &Api, plan: &mut Plan, found: &mut Vec<Finding>) -> Res
             }
             None => with_defaults_of(object, write.live.as_ref()),
         };
+        write.admitted_images = probe::images(&result).into_iter().map(str::to_owned).collect();
         if let Some(live) = &write.live {
             write.changes = migration.is_some() || as_manifest(result.clone()) != as_manifest(live.clone());
             write.diff = if write.changes && !is_crd(live) { diff(live, &result) } else { String::new() };
@@ -174,7 +175,17 @@ pub async fn probes(api: &Api, plan: &mut Plan, found: &mut Vec<Finding>) -> Res
                 account = Some(name);
             }
         }
-        let pod = probe::pod(&write.target, account);
+        // An account that the target brings or changes does not have its pull secrets yet.
+        let own = write.target.text(&["spec", "template", "spec", "serviceAccountName"]);
+        let is_own = |object: &&Value| {
+            (object.kind(), object.namespace(), object.name()) == ("ServiceAccount", namespace, own)
+        };
+        let coming = plan.writes.iter().map(|write| &write.target).find(is_own);
+        let pod = probe::pod(
+            &write.target,
+            account,
+            coming.map_or(&[], |account| account.list(&["imagePullSecrets"])),
+        );
         let nodes =
             api.pages(&Address::core("nodes"), Query { page_size: 1, ..Query::ALL.metadata() }).next().await;
         let obstacle = match api.dry().create(&Address::core("pods").within(namespace), &pod).await {

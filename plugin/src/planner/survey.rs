@@ -11,28 +11,15 @@ use serde_json::{Value, json};
 use super::discovery;
 use crate::failure::{Failure, Result};
 
-/// Leaves out the Deployments that run jobs, of which there may be thousands.
-const NOT_FLINK_ITSELF: &str = "component notin (jobmanager,taskmanager)";
-
 pub fn compile(crd: &Value) -> Result<Crd> {
     Crd::new(crd).map_err(|error| Failure::cannot(format!("{}: {error}", crd.title()), "Correct the CRD."))
 }
 
-/// The operators that we know, in every namespace.
-pub async fn operators(api: &Api) -> Result<Vec<Operator>> {
-    let (mut listing, mut operators) =
-        (api.pages(&Address::deployments(), Query::labelled(NOT_FLINK_ITSELF)), Vec::new());
-    while let Some(page) = listing.next().await? {
-        operators.extend(page.iter().filter_map(Operator::of));
-    }
-    Ok(operators)
-}
-
 /// The jobs in a collection.
-pub async fn jobs(api: &Api, collection: &Address) -> Result<Vec<Job>> {
+pub async fn jobs(api: &Api, collection: &Address, operators: &[Operator]) -> Result<Vec<Job>> {
     let (mut listing, mut jobs) = (api.pages(collection, Query::ALL), Vec::new());
     while let Some(page) = listing.next().await? {
-        jobs.extend(page.iter().filter_map(Job::of));
+        jobs.extend(page.iter().filter_map(|object| Job::under(object, operators)));
     }
     Ok(jobs)
 }
@@ -103,8 +90,7 @@ pub async fn closed_hooks(
     groups: &[&str],
 ) -> Result<Vec<(Address, String)>> {
     let mut hooks = Vec::new();
-    for plural in ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"] {
-        let collection = Address::new("admissionregistration.k8s.io/v1", plural);
+    for collection in Address::webhook_configurations() {
         for configuration in api.list(&collection, Query::ALL).await? {
             let is_closed = |hook: &&Value| {
                 hook["failurePolicy"] == "Fail"

@@ -7,7 +7,7 @@ use flink_engine::address::Address;
 use flink_engine::crd::is_crd;
 use flink_engine::object::Object;
 use flink_engine::operators::Progress;
-use flink_engine::plan::Installers;
+use flink_engine::plan::{Installers, handed_over};
 use serde_json::Value;
 
 use crate::failure::Result;
@@ -20,6 +20,14 @@ pub async fn write(api: &Api, installers: &Installers, address: &Address, target
     })
     .await?;
     if is_crd(target) { established(api, address).await } else { Ok(()) }
+}
+
+/// Gives the fields of `manifest` that our writes own to `heir`, who applies the object server-side.
+pub async fn hand_over(api: &Api, address: &Address, manifest: &Value, heir: Option<&str>) -> Result<()> {
+    if heir.is_some() || is_crd(manifest) {
+        api.update(address, |live| handed_over(live?, manifest, heir)).await?;
+    }
+    Ok(())
 }
 
 /// Writes an object of our own installation.

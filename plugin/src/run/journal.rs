@@ -9,6 +9,7 @@ use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::names;
 use flink_engine::object::Object;
+use flink_engine::plan::aftermath::Sighting;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -114,24 +115,14 @@ impl Head {
     }
 }
 
-/// A running job before the run changed anything.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Baseline {
-    pub flink_id: Option<String>,
-    /// By Flink, if it could be asked.
-    pub running_since: Option<i64>,
-    pub managers: Vec<String>,
-    pub workers: Vec<String>,
-}
-
 /// What happened to one job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Notes {
     /// `namespace/name`.
     pub job: String,
-    pub baseline: Option<Baseline>,
+    /// How it was before the run changed anything.
+    pub baseline: Option<Sighting>,
     pub saved: Option<Event>,
     /// Set before the stop is asked for.
     pub is_stopping: bool,

@@ -15,15 +15,13 @@ use serde_json::{Value, json};
 
 use super::children::Owners;
 use super::converting::Record;
-use super::{AT_ONCE, operator};
+use super::{AT_ONCE, apply, operator};
 use crate::failure::{Failure, Result};
 use crate::webhook::Webhook;
 use crate::{ui, wait};
 
 const MOST_PASSES: usize = 20;
 const TAKING_EFFECT: Duration = Duration::from_secs(60);
-/// Answers in a row that count as "every API server has it".
-const AGREEING: usize = 5;
 
 pub struct Migrator<'a> {
     api: &'a Api,
@@ -33,17 +31,8 @@ pub struct Migrator<'a> {
     rules: Rules,
 }
 
-/// Waits until `holds` has been true several times in a row. A CRD write returns before it takes effect.
 async fn in_force(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
-    let look = async || {
-        for _ in 0..AGREEING {
-            if !holds().await? {
-                return wait::done_if(false, what);
-            }
-        }
-        wait::done_if(true, what)
-    };
-    wait::until(TAKING_EFFECT, look).await
+    wait::steadily(TAKING_EFFECT, async || wait::done_if(holds().await?, what)).await
 }
 
 impl<'a> Migrator<'a> {
@@ -117,9 +106,25 @@ impl<'a> Migrator<'a> {
             let Some(page) = self.first_page(&route.to_version).await? else { return Ok(false) };
             let Some(object) = page.first() else { return Ok(true) };
             let address = self.converted().within(object.namespace()).named(object.name());
-            Ok(self.api.dry().patch(&address, &json!({&field: true})).await?[&field] == true)
+            self.declares(&address, &field).await
         })
         .await
+    }
+
+    /// Whether the CRD that is in force declares the top-level `field`. An operator's webhook would choke on it, so
+    /// the question goes to the status, which no such webhook sees. The field is looked at before it is ignored there.
+    async fn declares(&self, object: &Address, field: &str) -> Result<bool> {
+        let (api, patch) = (self.api.dry().strict(), json!({field: true}));
+        let answer = match self.migration.has_status(&self.write.target) {
+            true => api.patch_status(object, &patch).await,
+            false => api.patch(object, &patch).await,
+        };
+        match answer {
+            Err(error) if error.code() == Some(404) || error.is_unknown_field() => Ok(false),
+            // Whatever else is said against the object is said after it was read.
+            Err(error) if error.is_denied() || error.code() == Some(422) => Ok(true),
+            answer => Ok(answer.map(|_| true)?),
+        }
     }
 
     pub async fn rewrite(&self) -> Result<()> {
@@ -270,7 +275,11 @@ impl<'a> Migrator<'a> {
         }
         // A value of the old type was not refused while the CRD was wide.
         self.pass(false).await?;
-        if lenient.is_none() { Record::forget(self.api, &route.crd).await } else { Ok(()) }
+        if lenient.is_some() {
+            return Ok(());
+        }
+        apply::hand_over(self.api, &self.write.address, target, self.plan.applier_of(self.write)).await?;
+        Record::forget(self.api, &route.crd).await
     }
 
     /// Stops serving versions, so that no writer can put one back into an object's managedFields.
@@ -299,9 +308,8 @@ impl<'a> Migrator<'a> {
         };
         let address = |version| self.objects(version).within(object.namespace()).named(object.name());
         in_force("conversion does not work", async || {
-            // Only the wide CRD, which converts nothing, insists that the field is a boolean.
-            let is_narrow =
-                self.api.dry().patch(&address(&route.to_version), &json!({&field: "text"})).await.is_ok();
+            // Only the wide CRD, which converts nothing, has the field.
+            let is_narrow = !self.declares(&address(&route.to_version), &field).await?;
             Ok(is_narrow && self.api.get(&address(&route.from_version)).await?.is_some())
         })
         .await

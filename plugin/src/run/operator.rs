@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use flink_api::Api;
+use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::object::Object;
 use flink_engine::operators::Progress;
-use flink_engine::plan::{Pause, probe};
+use flink_engine::plan::{Aim, Pause, Write, probe};
 use serde_json::{Value, json};
 
 use crate::deployment::pods;
@@ -85,4 +85,45 @@ pub async fn start(api: &Api, pause: &Pause) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Replaces the operator's pods that are older than `crd`. Its Deployment stays as its installer wrote it.
+pub async fn restart(api: &Api, operator: &Address, crd: &Address, patience: Duration) -> Result<()> {
+    let created = |object: &Value| object.text(&["metadata", "creationTimestamp"]).to_owned();
+    let since = created(&api.get(crd).await?.unwrap_or_default());
+    let deployment = api.get(operator).await?.unwrap_or_default();
+    let (mut stale, _) = pods(api, &deployment).await?;
+    stale.retain(|pod| created(pod) <= since);
+    for pod in &stale {
+        let address = Address::core("pods").within(pod.namespace()).named(pod.name());
+        // A Deployment replaces a pod that is still ending, and two operators must not run at once.
+        api.end(&address, 1).await?;
+        let is_gone =
+            async || wait::done_if(api.get(&address).await?.is_none(), &format!("{address} is not gone"));
+        wait::until(patience, is_gone).await?;
+    }
+    Ok(())
+}
+
+pub async fn aim_hooks(api: &Api, aims: &[Aim]) -> Result<()> {
+    for collection in Address::webhook_configurations() {
+        for configuration in api.list(&collection, Query::ALL.metadata()).await? {
+            let aim = |live: Option<&Value>| {
+                let mut aimed = live?.clone();
+                aims.iter().for_each(|aim| aim.apply(&mut aimed));
+                (Some(&aimed) != live).then_some(aimed)
+            };
+            api.update(&collection.clone().named(configuration.name()), aim).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether the Deployment of `write` has the target's images, as they were written or as they are admitted.
+pub async fn has_images(api: &Api, write: &Write) -> Result<bool> {
+    let live = api.get(&write.address).await?.unwrap_or_default();
+    let running = probe::images(&live);
+    let admitted = &write.admitted_images;
+    let has_admitted = !admitted.is_empty() && admitted.iter().all(|image| running.contains(image.as_str()));
+    Ok(has_admitted || probe::images(&write.target).is_subset(&running))
 }

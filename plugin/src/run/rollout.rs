@@ -4,7 +4,8 @@ use flink_api::Api;
 use flink_engine::address::Address;
 use flink_engine::guard::PROTECTED;
 use flink_engine::names;
-use flink_engine::object::{Object, remove, set};
+use flink_engine::object::{Object, set};
+use flink_engine::operators::flinkcluster::control::needs_new_object;
 use flink_engine::operators::{Job, Kind, Progress, State, Ticket};
 use flink_engine::rollout::{Rollout, Step, Strategy};
 use serde_json::{Value, json};
@@ -22,6 +23,8 @@ const OLD: usize = 0;
 const NEW: usize = 1;
 /// On an object that a run created anew, so that a second try doesn't delete it again.
 const CREATED_BY: &str = "kubectl-flink.dev/created-by";
+
+const RESCALE_SHOWS: std::time::Duration = std::time::Duration::from_secs(20);
 
 pub struct Roller<'a> {
     plan: &'a Rollout,
@@ -50,7 +53,10 @@ impl Steps for Roller<'_> {
     async fn perform(&self, step: usize) -> Result<()> {
         let (plan, control) = (self.plan, self.control("forward"));
         match plan.steps[step] {
-            Step::Patch => apply::write(self.api, &plan.installers, &plan.job.address, &plan.target).await,
+            Step::Patch => {
+                apply::write(self.api, &plan.installers, &plan.job.address, &plan.target).await?;
+                self.hand_over(&plan.target).await
+            }
             Step::Stop if self.journal.notes(OLD).stopped.is_none() => {
                 self.note(OLD, |notes| notes.is_stopping = true).await?;
                 let event = said(control.stop(&plan.job).await?, "stopped", "at");
@@ -86,11 +92,16 @@ impl<'a> Roller<'a> {
     }
 
     fn control(&self, direction: &str) -> Control {
-        Control {
-            api: self.api.clone(),
-            patience: self.pace.timeout,
-            attempt: format!("{}-{direction}", self.journal.head().attempt),
-        }
+        Control::new(
+            self.api.clone(),
+            self.pace.timeout,
+            format!("{}-{direction}", self.journal.head().attempt),
+        )
+    }
+
+    async fn hand_over(&self, manifest: &Value) -> Result<()> {
+        let heir = self.plan.installers.applier_of(&self.plan.live);
+        apply::hand_over(self.api, &self.plan.job.address, manifest, heir).await
     }
 
     async fn note(&self, which: usize, change: impl FnOnce(&mut journal::Notes)) -> Result<()> {
@@ -101,23 +112,20 @@ impl<'a> Roller<'a> {
     /// Whichever job is at `address` now.
     async fn job_at(&self, address: &Address) -> Result<(Value, Job)> {
         let object = self.api.get(address).await?.unwrap_or_default();
-        let mut job = Job::of(&object).ok_or_else(|| Failure::failed(format!("{address} is gone")))?;
-        if job.kind == Kind::FlinkSessionJob {
-            job.join(&self.plan.job);
-        }
+        let job =
+            self.plan.job.reread(&object).ok_or_else(|| Failure::failed(format!("{address} is gone")))?;
         Ok((object, job))
     }
 
+    /// The savepoint that the new spec starts from.
     fn savepoint(&self) -> Option<String> {
         let notes = self.journal.notes(OLD);
-        self.plan.rewind_to.clone().or(notes.saved.or(notes.stopped).and_then(|event| event.savepoint))
+        let event = if self.plan.strategy == Strategy::BlueGreen { notes.saved } else { notes.stopped };
+        self.plan.rewind_to.clone().or(event.and_then(|event| event.savepoint))
     }
 
     async fn start(&self, step: Step, control: &Control) -> Result<Event> {
         let (plan, savepoint) = (self.plan, self.savepoint());
-        let kind_of_workers = |it: &Value| {
-            it["spec"]["taskManager"]["deploymentType"].as_str().unwrap_or("StatefulSet").to_owned()
-        };
         match step {
             Step::Start => {
                 self.api
@@ -129,44 +137,67 @@ impl<'a> Roller<'a> {
                 self.api
                     .patch(&plan.other(), &json!({"metadata": {"annotations": {names::RETIRED: null}}}))
                     .await?;
-                control.restore(&self.job_at(&plan.other()).await?.1).await
+                control.restore(&self.job_at(&plan.other()).await?.1, None).await
             }
-            Step::Rewind => self.redeploy(control, &plan.target).await,
-            // The operator's validator refuses this edit.
-            _ if kind_of_workers(&plan.live) != kind_of_workers(&plan.target) => {
-                self.recreate(control, &plan.target).await
+            Step::Rewind => self.redeploy(control, &plan.target, savepoint).await,
+            _ if needs_new_object(&plan.live, &plan.target) => {
+                self.recreate(control, &plan.target, savepoint).await
             }
             _ => {
-                self.api.update(&plan.job.address, |live| self.swapped(live?)).await?;
-                let event = control.restore(&plan.job).await?;
+                let event =
+                    control.restore(&plan.job, Some(&|now| plan.replacing(&plan.target, now))).await?;
+                self.hand_over(&plan.target).await?;
                 Ok(Event { savepoint, ..event })
             }
         }
     }
 
-    /// The new spec on a stopped job, still stopped, with a ticket that will put its own settings in.
-    fn swapped(&self, live: &Value) -> Option<Value> {
-        let mut ticket = Ticket::on(live).filter(|ticket| ticket.resumed_by.is_none())?;
-        let mut object = self.plan.installers.merge(&self.plan.target, live);
-        for (name, setting) in ticket.settings.as_object_mut().into_iter().flatten() {
-            *setting = object["spec"]["job"][name].clone();
-            set(&mut object, &["spec", "job", name], live["spec"]["job"][name].clone());
-        }
-        remove(&mut object, &["spec", "job", "fromSavepoint"]);
-        json_patch::merge(&mut object, &Ticket::patch(Some(&ticket)));
-        Some(object)
+    /// Starts `manifest` from `savepoint`, whatever state the job is in.
+    async fn redeploy(
+        &self,
+        control: &Control,
+        manifest: &Value,
+        savepoint: Option<String>,
+    ) -> Result<Event> {
+        let event = match self.plan.job.kind {
+            Kind::FlinkCluster => self.redeploy_cluster(control, manifest, savepoint).await?,
+            Kind::FlinkDeployment | Kind::FlinkSessionJob => {
+                self.redeploy_by_nonce(control, manifest, savepoint).await?
+            }
+        };
+        self.hand_over(manifest).await.map(|()| event)
     }
 
-    /// Starts `manifest` from the savepoint, whatever state the job is in.
-    async fn redeploy(&self, control: &Control, manifest: &Value) -> Result<Event> {
-        let (address, savepoint) = (&self.plan.job.address, self.savepoint());
+    async fn redeploy_cluster(
+        &self,
+        control: &Control,
+        manifest: &Value,
+        savepoint: Option<String>,
+    ) -> Result<Event> {
+        let plan = self.plan;
+        let live = self.api.get(&plan.job.address).await?;
+        match (live, &savepoint) {
+            (Some(live), Some(path)) if live.uid() == plan.job.uid && !needs_new_object(&live, manifest) => {
+                control.cluster_rewind(&plan.job, path, &|now| plan.replacing(manifest, now)).await
+            }
+            _ => self.recreate(control, manifest, savepoint).await,
+        }
+    }
+
+    async fn redeploy_by_nonce(
+        &self,
+        control: &Control,
+        manifest: &Value,
+        savepoint: Option<String>,
+    ) -> Result<Event> {
+        let address = &self.plan.job.address;
         let nonce = json!({"spec": {"job": {"savepointRedeployNonce": control.nonce(&self.plan.job), "initialSavepointPath": savepoint}}});
         let mut wanted = manifest.clone();
         match &savepoint {
-            _ if self.plan.job.kind == Kind::FlinkCluster => return self.recreate(control, manifest).await,
+            
             // Before 1.8, the CRD drops the nonce.
             Some(_) if self.api.get(address).await?.is_none() || self.api.dry().patch(address, &nonce).await?["spec"]["job"]["savepointRedeployNonce"].is_null() => {
-                return self.recreate(control, manifest).await;
+                return self.recreate(control, manifest, savepoint).await;
             }
             Some(_) => json_patch::merge(&mut wanted, &nonce),
             None => set(&mut wanted, &["spec", "restartNonce"], control.nonce(&self.plan.job)),
@@ -180,9 +211,13 @@ impl<'a> Roller<'a> {
     }
 
     /// Deletes the job's object, keeping its volume claims, and creates it again from the savepoint.
-    async fn recreate(&self, control: &Control, manifest: &Value) -> Result<Event> {
-        let (address, savepoint, is_cluster) =
-            (&self.plan.job.address, self.savepoint(), self.plan.job.kind == Kind::FlinkCluster);
+    async fn recreate(
+        &self,
+        control: &Control,
+        manifest: &Value,
+        savepoint: Option<String>,
+    ) -> Result<Event> {
+        let (address, is_cluster) = (&self.plan.job.address, self.plan.job.kind == Kind::FlinkCluster);
         if let Some(old) =
             self.api.get(address).await?.filter(|it| it.annotation(CREATED_BY) != control.attempt)
         {
@@ -213,7 +248,7 @@ impl<'a> Roller<'a> {
         if object["spec"]["job"]["fromSavepoint"].is_string() {
             said(control.stop(&job).await?, "stopped again, to take fromSavepoint out,", "at");
         }
-        control.restore(&job).await
+        control.restore(&job, None).await
     }
 
     async fn delete(&self, address: &Address) -> Result<()> {
@@ -231,9 +266,17 @@ impl<'a> Roller<'a> {
         } else {
             self.plan.job.address.clone()
         };
-        let (since, mut running_since) = (Instant::now(), None);
+        let since = Instant::now();
+        let (mut running_since, mut scale) = (None, self.job_at(&address).await?.1.rescaled_to);
         let is_well = async || {
             let (_, job) = self.job_at(&address).await?;
+            // The operator rescales by a restart, after which the job is as new.
+            if job.rescaled_to != scale {
+                if job.state == State::Running {
+                    (running_since, scale) = (None, job.rescaled_to);
+                }
+                return wait::done_if(false, "its autoscaler is rescaling it");
+            }
             let flink = Flink::new(self.api, &job);
             let has_settled = since.elapsed() >= self.pace.settle;
             let Some(details) = flink.details().await? else {
@@ -244,15 +287,20 @@ impl<'a> Roller<'a> {
                 };
             };
             let started = details["timestamps"]["RUNNING"].as_i64();
-            if !rest::runs(&details)
-                || *running_since.get_or_insert(started) != started
-                || details["timestamps"]["RESTARTING"].as_i64() > Some(0)
-            {
-                let how = match details.text(&["state"]) {
-                    "RUNNING" => "it has failed over".to_owned(),
-                    state => format!("it is {state}"),
+            let has_restarted = *running_since.get_or_insert(started) != started
+                || details["timestamps"]["RESTARTING"].as_i64() > Some(0);
+            let state = details.text(&["state"]);
+            let has_ended = matches!(state, "FINISHED" | "CANCELED" | "FAILED");
+            if has_ended || ((has_restarted || !rest::runs(&details)) && flink.has_failed().await?) {
+                let how = if state == "RUNNING" {
+                    "it has failed over".to_owned()
+                } else {
+                    format!("it is {state}")
                 };
                 return Ok(Progress::Failed(format!("the new job did not stay up: Flink says that {how}")));
+            }
+            if !rest::runs(&details) {
+                return wait::done_if(false, "not all its tasks run");
             }
             let has_checkpoint = match flink.checkpoints_regularly().await? {
                 true => {
@@ -269,7 +317,13 @@ impl<'a> Roller<'a> {
                 "the new job has not completed a checkpoint",
             )
         };
-        wait::until(self.pace.timeout + self.pace.settle, is_well).await
+        // A rescale shows in Flink before it does in the status.
+        let (mut is_well, mut grace) = (is_well, wait::Grace::new(RESCALE_SHOWS));
+        let may_rescale = self.plan.is_autoscaled();
+        let look = async || {
+            is_well().await.map(|progress| if may_rescale { grace.soften(progress) } else { progress })
+        };
+        wait::until(self.pace.timeout + self.pace.settle, look).await
     }
 
     async fn retire(&self, control: &Control) -> Result<()> {
@@ -303,12 +357,28 @@ impl<'a> Roller<'a> {
         self.plan.steps.iter().take(self.journal.head().step + 1).any(|step| *step == Step::Retire)
     }
 
+    /// A job that claims its savepoint deletes it after its first checkpoint, so one that has run may have done that.
+    async fn bring_back(&self, control: &Control, old: &Value) -> Result<Event> {
+        let notes = self.journal.notes(OLD);
+        let Some(spare) = notes.saved.and_then(|event| event.savepoint).filter(|_| self.plan.has_spare())
+        else {
+            return self.redeploy(control, old, self.savepoint()).await;
+        };
+        if notes.restored.is_none() {
+            match self.redeploy(control, old, self.savepoint()).await {
+                Err(failure) if !failure.is_resumable() => drop(failure.report()),
+                ended => return ended,
+            }
+        }
+        self.redeploy(&self.control("spare"), old, Some(spare)).await
+    }
+
     /// Leaves the old spec running, and nothing else.
     pub async fn abort(&self) -> Result<()> {
         let (plan, control, step) = (self.plan, self.control("back"), self.journal.head().step);
         self.journal.update(|head| head.state = journal::State::Aborting).await?;
         let has_reached = |wanted| plan.steps.iter().take(step + 1).any(|step| *step == wanted);
-        let old = plan.installers.manifest_of(&plan.live);
+        let old = plan.earlier();
         if has_reached(Step::Start) {
             if self.job_at(&plan.job.address).await?.1.state == State::Stopped {
                 return Err(Failure::failed(
@@ -321,7 +391,7 @@ impl<'a> Roller<'a> {
             self.delete(&plan.other()).await?;
         } else if has_reached(Step::Swap) {
             ui::note("Bringing the old spec back.");
-            let event = said(self.redeploy(&control, &old).await?, "running", "from");
+            let event = said(self.bring_back(&control, &old).await?, "running", "from");
             self.note(OLD, |notes| notes.restored = Some(event)).await?;
         } else if has_reached(Step::Stop)
             && let Some(ticket) = Ticket::on(&self.job_at(&plan.job.address).await?.0)
@@ -329,7 +399,7 @@ impl<'a> Roller<'a> {
             if ticket.resumed_by.is_none() {
                 self.control("forward").stop(&plan.job).await?;
             }
-            said(control.restore(&plan.job).await?, "running", "from");
+            said(control.restore(&plan.job, None).await?, "running", "from");
         } else if has_reached(Step::Patch) {
             apply::write(self.api, &plan.installers, &plan.job.address, &old).await?;
         }

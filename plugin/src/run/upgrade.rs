@@ -1,33 +1,32 @@
 //! Performs the steps of an upgrade.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 
 use flink_api::Api;
 use flink_engine::object::Object;
-use flink_engine::operators::{Job, Progress, State};
-use flink_engine::plan::{Plan, Step, probe};
+use flink_engine::operators::{Job, Operator};
+use flink_engine::plan::{Plan, Step};
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::time::Instant;
 
-use super::journal::{Journal, Notes};
+use super::journal::Journal;
 use super::migrate::Migrator;
-use super::verify::{self, Pods};
-use super::{AT_ONCE, Pace, Steps, apply, operator};
+use super::{Pace, Steps, apply, operator};
 use crate::connection::Connection;
 use crate::failure::{Failure, Result};
 use crate::helm::Helm;
 use crate::jobs::Control;
-use crate::planner::survey;
 use crate::{deployment, ui, wait};
 
 pub struct Upgrade<'a> {
-    plan: &'a Plan,
-    journal: &'a Journal,
-    api: &'a Api,
+    pub(super) plan: &'a Plan,
+    pub(super) journal: &'a Journal,
+    pub(super) api: &'a Api,
     control: Control,
-    pace: &'a Pace,
+    pub(super) pace: &'a Pace,
     connection: &'a Connection,
+    /// As they were when the step began. Their defaults change with them.
+    pub(super) operators: RefCell<Vec<Operator>>,
     /// How each job was found at the end.
     pub verified: RefCell<BTreeMap<usize, String>>,
     /// Whether the last failure is one after which the old release should come back.
@@ -62,6 +61,12 @@ impl Steps for Upgrade<'_> {
             Step::Restore { canary: false, .. } | Step::Restart { canary: false, .. } | Step::Verify
         );
         self.calls_for_rollback.set(!is_about_one_job);
+        if step.deals_with_jobs() {
+            self.operators.replace(api.operators().await?);
+        }
+        if matches!(step, Step::Restore { .. } | Step::Restart { .. }) {
+            self.await_webhooks().await?;
+        }
         match step {
             Step::Observe => self.observe().await,
             Step::ProveImages => {
@@ -85,6 +90,7 @@ impl Steps for Upgrade<'_> {
             Step::Apply { writes, .. } => {
                 for write in writes.iter().map(|index| &plan.writes[*index]) {
                     apply::write(api, &plan.installers, &write.address, &write.target).await?;
+                    apply::hand_over(api, &write.address, &write.target, plan.applier_of(write)).await?;
                 }
                 Ok(())
             }
@@ -93,6 +99,19 @@ impl Steps for Upgrade<'_> {
             Step::Rewrite { migration } => Migrator::new(api, plan, *migration)?.rewrite().await,
             Step::Narrow { migration } => Migrator::new(api, plan, *migration)?.narrow().await,
             Step::StartOperator => operator::start(api, &plan.pause).await,
+            Step::RestartOperator => {
+                for (address, crd) in &plan.stale_operators {
+                    operator::restart(api, address, crd, self.pace.timeout).await?;
+                }
+                Ok(())
+            }
+            Step::RemoveHooks => {
+                for address in &plan.removals {
+                    api.delete(address).await?;
+                }
+                Ok(())
+            }
+            Step::AimHooks => operator::aim_hooks(api, &plan.aims).await,
             Step::CloseHooks => operator::set_hooks(api, &plan.pause, "Fail").await,
             Step::Helm => match &plan.helm {
                 Some(run) => Helm::new(self.connection)?.run(api, run).await,
@@ -112,8 +131,7 @@ impl Steps for Upgrade<'_> {
 
 impl<'a> Upgrade<'a> {
     pub fn new(plan: &'a Plan, journal: &'a Journal, pace: &'a Pace, connection: &'a Connection) -> Self {
-        let control =
-            Control { api: journal.api.clone(), patience: pace.timeout, attempt: journal.head().attempt };
+        let control = Control::new(journal.api.clone(), pace.timeout, journal.head().attempt);
         Self {
             plan,
             journal,
@@ -121,14 +139,16 @@ impl<'a> Upgrade<'a> {
             control,
             pace,
             connection,
+            operators: RefCell::default(),
             verified: RefCell::default(),
             calls_for_rollback: Cell::new(false),
         }
     }
 
-    /// The job, at the version that its CRD serves by now.
-    fn job(&self, index: usize) -> Job {
+    /// The job, at the version that its CRD serves by now and with the defaults that its operator has.
+    pub(super) fn job(&self, index: usize) -> Job {
         let mut job = self.plan.jobs[index].job.clone();
+        job.follow(&self.operators.borrow());
         for step in &self.plan.steps[..self.journal.head().step.min(self.plan.steps.len())] {
             if let Step::Widen { migration } = step
                 && self.plan.migrations[*migration].route.crd == job.crd()
@@ -162,16 +182,6 @@ impl<'a> Upgrade<'a> {
         Failure::of_all(failures.into_inner())
     }
 
-    async fn observe(&self) -> Result<()> {
-        let pods = Pods::read(self.api).await?;
-        let running = self.plan.jobs.iter().enumerate().filter(|(_, it)| it.job.state == State::Running);
-        let note = async |(index, decision): (usize, &flink_engine::plan::Decision)| {
-            let baseline = Some(verify::baseline(self.api, &decision.job, &pods).await?);
-            Ok::<_, Failure>((index, Notes { job: decision.job.id(), baseline, ..self.journal.notes(index) }))
-        };
-        self.journal.note_all(stream::iter(running).map(note).buffered(AT_ONCE).try_collect().await?).await
-    }
-
     async fn save(&self, index: usize, job: &Job) -> Result<()> {
         if self.journal.notes(index).saved.is_none() {
             let event = self.control.savepoint(job, None, false).await?;
@@ -193,7 +203,7 @@ impl<'a> Upgrade<'a> {
 
     async fn restore(&self, index: usize, job: &Job) -> Result<()> {
         if self.journal.notes(index).restored.is_none() {
-            let event = self.control.restore(job).await?;
+            let event = self.control.restore(job, None).await?;
             ui::note(&format!("  {}: {}", job.id(), event.describe("running", "from")));
             self.journal.note(index, job.id(), |notes| notes.restored = Some(event)).await?;
         }
@@ -209,66 +219,13 @@ impl<'a> Upgrade<'a> {
     pub async fn await_sync(&self) -> Result<()> {
         for write in self.plan.writes.iter().filter(|write| write.target.kind() == "Deployment") {
             let is_synced = async || {
-                let live = self.api.get(&write.address).await?.unwrap_or_default();
                 wait::done_if(
-                    probe::images(&live) == probe::images(&write.target),
+                    operator::has_images(self.api, write).await?,
                     &format!("{} does not have the target's images", write.address),
                 )
             };
             wait::until(self.pace.timeout, is_synced).await?;
         }
         Ok(())
-    }
-
-    /// The jobs as they are now, by UID. One list costs the API server far less than a request for each.
-    async fn list_jobs(&self) -> Result<HashMap<String, Job>> {
-        let collections = (0..self.plan.jobs.len()).map(|index| self.job(index).address.within("").named(""));
-        let mut jobs = HashMap::new();
-        for collection in collections.collect::<BTreeSet<_>>() {
-            jobs.extend(
-                survey::jobs(self.api, &collection).await?.into_iter().map(|job| (job.uid.clone(), job)),
-            );
-        }
-        Ok(jobs)
-    }
-
-    /// A new operator looks at every job when it starts, so what it would do to them shows within moments.
-    async fn verify(&self) -> Result<()> {
-        self.calls_for_rollback.set(true);
-        for address in self.plan.rolled_out() {
-            let (since, restarts) = (Instant::now(), deployment::restarts(self.api, address).await?);
-            let stays_well = async || match deployment::rolled_out(self.api, address).await? {
-                Progress::Done(()) if deployment::restarts(self.api, address).await? > restarts => {
-                    Ok(Progress::Failed(format!("{address} crashed after it started")))
-                }
-                Progress::Done(()) => {
-                    wait::done_if(since.elapsed() >= self.pace.settle, "the operator is settling")
-                }
-                other => Ok(other),
-            };
-            wait::until(self.pace.settle + self.pace.timeout, stays_well).await?;
-        }
-        self.calls_for_rollback.set(false);
-        let (pods, failures) = (Pods::read(self.api).await?, RefCell::new(Vec::new()));
-        let listed = RefCell::new(self.list_jobs().await?);
-        let check = async |index: usize| {
-            let (job, notes) = (self.job(index), self.journal.notes(index));
-            let look = async || {
-                let first_look = listed.borrow_mut().remove(&job.uid);
-                let mut now = match first_look {
-                    Some(now) => now,
-                    None => self.control.read(&job).await?.1,
-                };
-                now.join(&job);
-                verify::check(self.api, &self.plan.jobs[index], (&job, &now), notes.baseline.as_ref(), &pods)
-                    .await
-            };
-            match wait::until(self.pace.timeout, look).await {
-                Ok(how) => drop(self.verified.borrow_mut().insert(index, how)),
-                Err(failure) => failures.borrow_mut().push(failure.about(&job.id())),
-            }
-        };
-        stream::iter(0..self.plan.jobs.len()).for_each_concurrent(AT_ONCE, check).await;
-        Failure::of_all(failures.into_inner())
     }
 }

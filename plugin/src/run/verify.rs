@@ -1,117 +1,234 @@
-//! Notes how jobs are before a run, and checks afterwards that they are as the plan said.
+//! Notes how jobs are before a run, and checks afterwards that the operators work and the jobs are as the plan said.
 
-use std::collections::HashMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::object::Object;
-use flink_engine::operators::{Job, Progress, Role, State, same_savepoint};
-use flink_engine::plan::{Decision, Outcome};
+use flink_engine::operators::{Job, Progress, Role, State};
+use flink_engine::plan::Decision;
+use flink_engine::plan::aftermath::{self, Sighting};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+use tokio::time::Instant;
 
-use super::journal::Baseline;
-use crate::failure::Result;
+use super::journal::Notes;
+use super::upgrade::Upgrade;
+use super::{AT_ONCE, operator};
+use crate::deployment;
+use crate::failure::{Failure, Result};
 use crate::jobs::rest::{self, Flink};
+use crate::planner::survey;
+use crate::wait::{self, Grace};
 
-/// The UIDs of Flink's pods, by `namespace/cluster`: JobManagers, then TaskManagers.
-pub struct Pods(HashMap<String, [Vec<String>; 2]>);
+/// How long an error that an operator reports may take to pass by itself.
+const PASSING_ERROR: Duration = Duration::from_secs(30);
+
+/// Flink's pods, by `namespace/cluster`.
+struct Pods(HashMap<String, Sighting>);
 
 impl Pods {
-    pub async fn read(api: &Api) -> Result<Self> {
-        let mut listing = api.pages(
-            &Address::core("pods"),
-            Query::labelled("app,component in (jobmanager,taskmanager)").metadata(),
-        );
-        let mut pods = HashMap::<_, [Vec<_>; 2]>::new();
+    async fn read(api: &Api) -> Result<Self> {
+        let query = Query::labelled("app,component in (jobmanager,taskmanager)").metadata();
+        let mut listing = api.pages(&Address::core("pods"), query);
+        let mut clusters = HashMap::<_, Sighting>::new();
         while let Some(page) = listing.next().await? {
             for pod in page.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()) {
-                let cluster = if pod.label("app") == "flink" && !pod.label("cluster").is_empty() {
-                    pod.label("cluster")
+                let is_of_flink_cluster = pod.label("app") == "flink" && !pod.label("cluster").is_empty();
+                let name = pod.label(if is_of_flink_cluster { "cluster" } else { "app" });
+                let cluster = clusters.entry(format!("{}/{name}", pod.namespace())).or_default();
+                if pod.label("component") == "taskmanager" {
+                    cluster.workers.push(pod.uid().to_owned());
                 } else {
-                    pod.label("app")
-                };
-                let of_cluster = pods.entry(format!("{}/{cluster}", pod.namespace())).or_default();
-                of_cluster[usize::from(pod.label("component") == "taskmanager")].push(pod.uid().to_owned());
+                    cluster.managers.push(pod.uid().to_owned());
+                    let owners = pod.list(&["metadata", "ownerReferences"]);
+                    cluster.workloads.extend(owners.iter().map(|owner| owner.text(&["uid"]).to_owned()));
+                }
             }
         }
-        Ok(Self(pods))
+        Ok(Self(clusters))
     }
 
-    fn of(&self, job: &Job) -> [Vec<String>; 2] {
-        self.0.get(&format!("{}/{}", job.address.namespace, job.cluster())).cloned().unwrap_or_default()
+    async fn sighting(&self, api: &Api, job: &Job) -> Result<Sighting> {
+        let pods =
+            self.0.get(&format!("{}/{}", job.address.namespace, job.cluster())).cloned().unwrap_or_default();
+        let mut sighting = Sighting { flink_id: job.flink_id.clone(), ..pods };
+        if job.state == State::Running && job.role != Role::SessionCluster {
+            let details = Flink::new(api, job).details().await?.filter(rest::runs);
+            sighting.running_since = details.and_then(|details| details["timestamps"]["RUNNING"].as_i64());
+        }
+        Ok(sighting)
     }
 }
 
-/// When the job last became RUNNING, if it runs. `None` if Flink can't be asked.
-async fn running_since(api: &Api, job: &Job) -> Result<Option<Option<i64>>> {
-    if job.role == Role::SessionCluster {
-        return Ok(None);
-    }
-    let details = Flink::new(api, job).details().await?;
-    Ok(details.map(|details| details["timestamps"]["RUNNING"].as_i64().filter(|_| rest::runs(&details))))
-}
-
-pub async fn baseline(api: &Api, job: &Job, pods: &Pods) -> Result<Baseline> {
-    let [managers, workers] = pods.of(job);
-    Ok(Baseline {
-        flink_id: job.flink_id.clone(),
-        running_since: running_since(api, job).await?.flatten(),
-        managers,
-        workers,
+/// Whether the webhooks take a write of the job that changes nothing. An operator's refuses a job that it won't run.
+async fn admission(api: &Api, job: &Job) -> Result<Progress<()>> {
+    Ok(match api.dry().patch(&job.address, &json!({})).await {
+        Err(error) if error.is_denied() => {
+            Progress::Failed(format!("it can no longer be edited: {:.400}", error.cause.to_string()))
+        }
+        Err(error) if error.code() == Some(500) => {
+            Progress::Waiting(format!("no job can be edited: {:.400}", error.cause.to_string()))
+        }
+        Err(error) if matches!(error.code(), Some(404 | 422)) => Progress::Done(()),
+        answer => answer.map(|_| Progress::Done(()))?,
     })
 }
 
-/// Whether a job, as it was surveyed and as it is, is as the plan said, and how that is known.
-pub async fn check(
-    api: &Api,
-    decision: &Decision,
-    (known, job): (&Job, &Job),
-    before: Option<&Baseline>,
-    pods: &Pods,
-) -> Result<Progress<String>> {
-    let is_edited = job.generation != known.generation && decision.outcome == Outcome::Untouched;
-    match (&known.state, before) {
-        _ if decision.outcome == Outcome::Restarted => Ok(match &job.state {
-            State::Running => Progress::Done("restarted".to_owned()),
-            other => Progress::Waiting(format!("it is not running: {other}")),
-        }),
-        (State::Stopped, _) if !is_edited => Ok(match (&known.last_savepoint, &job.last_savepoint) {
-            _ if job.state == State::Running => Progress::Failed("it was stopped, and now runs".to_owned()),
-            (Some(was), is) if !is.as_ref().is_some_and(|is| same_savepoint(was, is)) => {
-                Progress::Failed(format!("its status has lost the savepoint {was}"))
+impl Upgrade<'_> {
+    /// Whether an operator that this run answers for should be taking the job.
+    fn is_served(&self, index: usize) -> bool {
+        let Decision { job, is_bystander, .. } = &self.plan.jobs[index];
+        let operators = self.operators.borrow();
+        let mut own = operators.iter().filter(|operator| operator.family == job.kind.family());
+        !is_bystander
+            && own.any(|it| it.replicas > 0 && job.operator.as_ref().is_none_or(|own| *own == it.address))
+    }
+
+    pub(super) async fn observe(&self) -> Result<()> {
+        let pods = Pods::read(self.api).await?;
+        let are_webhooks_up = std::cell::Cell::new(true);
+        let note = async |index: usize| {
+            let job = self.job(index);
+            let mut sighting = pods.sighting(self.api, &job).await?;
+            if self.is_served(index) && are_webhooks_up.get() {
+                match admission(self.api, &job).await? {
+                    Progress::Failed(_) => sighting.is_refused = true,
+                    // Each further question might cost the API server's whole deadline.
+                    Progress::Waiting(_) => are_webhooks_up.set(false),
+                    Progress::Done(()) => {}
+                }
             }
-            _ => Progress::Done("still stopped".to_owned()),
-        }),
-        (State::Running, Some(before)) => {
-            let [managers, workers] = pods.of(job);
-            let same_pods = |was: &[String], is: &[String]| was.iter().all(|pod| is.contains(pod));
-            let since = running_since(api, job).await?;
-            let is_same = job.flink_id == before.flink_id
-                && (before.managers.is_empty() || before.managers.iter().any(|it| managers.contains(it)));
-            Ok(match (is_same, since) {
-                (false, _) if is_edited => Progress::Done("someone edited it meanwhile".to_owned()),
-                (false, _) => {
-                    Progress::Failed("it has been restarted: its job ID or its JobManager changed".to_owned())
-                }
-                _ if job.state != State::Running && !is_edited => {
-                    Progress::Waiting(format!("it is not running: {}", job.state))
-                }
-                (_, None | Some(None)) if before.running_since.is_some() => {
-                    Progress::Waiting("Flink no longer shows it running".to_owned())
-                }
-                (_, None | Some(None)) if job.role == Role::SessionCluster => {
-                    Progress::Done("same JobManager".to_owned())
-                }
-                (_, None | Some(None)) => {
-                    Progress::Done("same job, by its status and pods; Flink can't be asked".to_owned())
-                }
-                (_, Some(since)) if since == before.running_since && same_pods(&before.workers, &workers) => {
-                    Progress::Done("same job, same pods".to_owned())
-                }
-                (_, Some(_)) => {
-                    Progress::Done("same job, but it failed over or lost a TaskManager meanwhile".to_owned())
-                }
-            })
+            Ok::<_, Failure>((
+                index,
+                Notes { job: job.id(), baseline: Some(sighting), ..self.journal.notes(index) },
+            ))
+        };
+        let notes = stream::iter(0..self.plan.jobs.len()).map(note).buffered(AT_ONCE).try_collect().await?;
+        self.journal.note_all(notes).await
+    }
+
+    /// Waits until each operator's webhook answers. Apache's has no probe, so it may start long after its pod is ready.
+    pub(super) async fn await_webhooks(&self) -> Result<()> {
+        let was_due = self.calls_for_rollback.replace(!self.plan.rolled_out().is_empty());
+        let mut asked = BTreeSet::new();
+        for job in
+            (0..self.plan.jobs.len()).filter(|index| self.is_served(*index)).map(|index| self.job(index))
+        {
+            if asked.insert((job.kind, job.operator.clone())) {
+                let answers = async || match admission(self.api, &job).await? {
+                    Progress::Failed(_) => Ok(Progress::Done(())),
+                    other => Ok(other),
+                };
+                wait::steadily(self.pace.timeout, answers).await?;
+            }
         }
-        _ => Ok(Progress::Done(job.state.to_string())),
+        self.calls_for_rollback.set(was_due);
+        Ok(())
+    }
+
+    pub(super) async fn verify(&self) -> Result<()> {
+        self.calls_for_rollback.set(true);
+        for address in self.plan.rolled_out() {
+            self.await_settled(address).await?;
+        }
+        // What has put another operator in place, or keeps one down that we did not change, would outlast a rollback.
+        self.calls_for_rollback.set(false);
+        for write in self.plan.writes.iter().filter(|write| write.target.kind() == "Deployment") {
+            if !operator::has_images(self.api, write).await? {
+                let failure = Failure::failed(format!(
+                    "{} does not have the target's images: something has put others in place",
+                    write.address
+                ));
+                return Err(
+                    failure.next("Change whatever applies it, such as a GitOps tool in another cluster.")
+                );
+            }
+        }
+        for address in &self.plan.operators {
+            deployment::await_rollout(self.api, address, self.pace.timeout).await?;
+        }
+        self.await_webhooks().await?;
+        self.verify_jobs().await
+    }
+
+    /// A new operator looks at every job when it starts, so what it would do to them shows within moments.
+    async fn await_settled(&self, address: &Address) -> Result<()> {
+        let (since, restarts) = (Instant::now(), deployment::restarts(self.api, address).await?);
+        let stays_well = async || match deployment::rolled_out(self.api, address).await? {
+            Progress::Done(()) if deployment::restarts(self.api, address).await? > restarts => {
+                Ok(Progress::Failed(format!("{address} crashed after it started")))
+            }
+            Progress::Done(()) => {
+                wait::done_if(since.elapsed() >= self.pace.settle, "the operator is settling")
+            }
+            other => Ok(other),
+        };
+        wait::until(self.pace.settle + self.pace.timeout, stays_well).await
+    }
+
+    /// The jobs as they are now, by UID. One list costs the API server far less than a request for each.
+    async fn list_jobs(&self) -> Result<HashMap<String, Job>> {
+        let collections = (0..self.plan.jobs.len()).map(|index| self.job(index).address.within("").named(""));
+        let operators = self.operators.borrow().clone();
+        let mut jobs = Vec::new();
+        for collection in collections.collect::<BTreeSet<_>>() {
+            jobs.extend(survey::jobs(self.api, &collection, &operators).await?);
+        }
+        flink_engine::operators::link_session_jobs(&mut jobs);
+        Ok(jobs.into_iter().map(|job| (job.uid.clone(), job)).collect())
+    }
+
+    async fn verify_jobs(&self) -> Result<()> {
+        let pods = Pods::read(self.api).await?;
+        let listed = RefCell::new(self.list_jobs().await?);
+        let verify = async |index: usize| {
+            let job = self.job(index);
+            let first_look = listed.borrow_mut().remove(&job.uid);
+            (
+                index,
+                self.verify_job(index, first_look, &pods).await.map_err(|failure| failure.about(&job.id())),
+            )
+        };
+        let results: Vec<_> =
+            stream::iter(0..self.plan.jobs.len()).map(verify).buffer_unordered(AT_ONCE).collect().await;
+        let (mut verified, mut failures) = (BTreeMap::new(), Vec::new());
+        for (index, result) in results {
+            match result {
+                Ok(how) => drop(verified.insert(index, how)),
+                Err(failure) => failures.push(failure),
+            }
+        }
+        self.verified.replace(verified);
+        Failure::of_all(failures)
+    }
+
+    /// Returns how the job was found.
+    async fn verify_job(&self, index: usize, mut first_look: Option<Job>, pods: &Pods) -> Result<String> {
+        let (decision, known) = (&self.plan.jobs[index], self.job(index));
+        let before = self.journal.notes(index).baseline;
+        if self.is_served(index) && !before.as_ref().is_some_and(|before| before.is_refused) {
+            wait::until(self.pace.timeout, async || admission(self.api, &known).await).await?;
+        }
+        let mut grace = Grace::new(PASSING_ERROR.min(self.pace.timeout / 3));
+        wait::until(self.pace.timeout, async || {
+            let now = match first_look.take() {
+                Some(now) => Some(now),
+                None => self.api.get(&known.address).await?.and_then(|object| known.reread(&object)),
+            };
+            let Some(now) = now.filter(|now| now.uid == known.uid) else {
+                return Ok(Progress::Done("deleted meanwhile".to_owned()));
+            };
+            let after = pods.sighting(self.api, &now).await?;
+            Ok(match aftermath::judge(decision, &now, before.as_ref(), &after) {
+                Progress::Done(_) if self.is_served(index) && decision.has_new_error(&now) => grace.soften(
+                    Progress::Failed("the operator reports an error; see its .status.error".to_owned()),
+                ),
+                judged => judged,
+            })
+        })
+        .await
     }
 }

@@ -27,7 +27,7 @@ fn fill(cluster: &Cluster, template: &Value, count: usize) {
 
 /// A release's real CRDs, or without the corpus our small stand-ins.
 fn crds(release: &str) -> Vec<Value> {
-    match corpus() {
+    match flink_tests::setting("CORPUS") {
         Some(corpus) => fixtures::read(corpus.join("apache").join(release).join("crds.yaml")),
         None => fixtures::apache_crds(release),
     }

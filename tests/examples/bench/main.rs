@@ -23,7 +23,7 @@ fn peer(name: &str) -> Option<std::path::PathBuf> {
 }
 
 fn check() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let folder = tempfile::tempdir().expect("a folder can be made");
     let write = |copies: usize| {
         ["1.12.1", "1.15.0"].map(|release| {

@@ -1,15 +1,16 @@
 //! The jobs that Flink would run, and the part of its REST API that tells of them.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use flink_engine::object::Object;
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
 
+use super::apache::Config;
+use super::kubelet;
+
+/// After so many milliseconds a job has a checkpoint.
+const FIRST_CHECKPOINT: u64 = 400;
 #[derive(Debug, Default)]
 pub struct Job {
     pub id: String,
@@ -24,11 +25,22 @@ pub struct Job {
     pub savepoints: Vec<String>,
     pub stopped_at: Option<String>,
     pub ended: u64,
+    pub config: Config,
+    /// When a stop that has begun will be through.
+    pub stops_at: Option<u64>,
+    pub was_drained: bool,
+    pub has_failed_over: bool,
 }
 
 impl Job {
     pub fn runs(&self) -> bool {
         self.state == "RUNNING"
+    }
+
+    fn has_deleted(&self, savepoint: &str) -> bool {
+        let claims =
+            self.config.get("execution.state-recovery.claim-mode").is_some_and(|mode| mode == "CLAIM");
+        claims && self.restored.as_deref() == Some(savepoint)
     }
 }
 
@@ -39,14 +51,23 @@ pub struct Flink {
     requests: HashMap<String, Option<String>>,
 }
 
-fn now() -> u64 {
+pub fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().expect("it is after 1970").as_millis() as u64
 }
 
 impl Flink {
-    /// Cancels whatever runs for `object`, starts a job for it, and returns that job's ID.
-    pub fn start(&mut self, object: &Value, image: &str, restored: Option<&str>) -> String {
+    /// Cancels whatever runs for `object`, starts a job for it, and returns that job's ID. `None` if its savepoint is gone.
+    pub fn start(
+        &mut self,
+        object: &Value,
+        image: &str,
+        restored: Option<&str>,
+        config: Config,
+    ) -> Option<String> {
         self.cancel(|job| job.owner == object.uid());
+        if restored.is_some_and(|path| self.jobs.iter().any(|job| job.has_deleted(path))) {
+            return None;
+        }
         let id = format!("{:032x}", self.jobs.len() + 1);
         let restored = restored
             .filter(|path| !path.is_empty() && object.annotation("test/fault") != "starts-empty")
@@ -62,9 +83,10 @@ impl Flink {
             is_flaky,
             started: now(),
             restored,
+            config,
             ..Job::default()
         });
-        id
+        Some(id)
     }
 
     pub fn cancel(&mut self, which: impl Fn(&Job) -> bool) {
@@ -76,7 +98,11 @@ impl Flink {
     }
 
     /// `None` if it fails.
-    pub fn savepoint(&mut self, id: &str, stops: bool) -> Option<String> {
+    pub fn savepoint(&mut self, id: &str, stops: bool, format: &str) -> Option<String> {
+        if let Some(job) = self.job(id).filter(|job| job.fault == "native-only" && format != "NATIVE") {
+            job.has_failed_over = true;
+            return None;
+        }
         let fails = |job: &Job| job.fault == "savepoint-fails" || (stops && job.fault == "stop-fails");
         let job = self.job(id).filter(|job| job.runs() && !fails(job))?;
         let path = format!(
@@ -91,23 +117,51 @@ impl Flink {
         Some(path)
     }
 
-    fn answer(&mut self, path: &str, body: &Value) -> Option<Value> {
+    /// Ends the jobs whose slow stop is through, whatever has become of the request.
+    pub fn finish_stops(&mut self) {
+        let due = self.jobs.iter().filter(|job| job.runs() && job.stops_at.is_some_and(|time| time <= now()));
+        for id in due.map(|job| job.id.clone()).collect::<Vec<_>>() {
+            self.savepoint(&id, true, "");
+        }
+    }
+
+    /// What the JobManager at the address `host` answers.
+    pub fn answer(&mut self, host: &str, path: &str, body: &Value) -> Option<Value> {
         let parts: Vec<_> = path.split('/').skip(1).collect();
         let id = match parts[..] {
             ["config"] => return Some(json!({"flink-version": "1.20.3"})),
             ["jobs"] => return Some(json!({"jobs": []})),
+            ["jobmanager", "config"] => {
+                let job =
+                    self.jobs.iter().rfind(|job| kubelet::ip(&format!("{}-jobmanager", job.name)) == host);
+                let own = job
+                    .iter()
+                    .flat_map(|job| &job.config)
+                    .filter(|(key, _)| !key.starts_with("kubernetes.operator"));
+                return Some(own.map(|(key, value)| json!({"key": key, "value": value})).collect());
+            }
             ["jobs", id, ..] => id,
             _ => return None,
         };
         let job = self.job(id)?;
-        let has_failed_over = job.is_flaky && now() > job.started + 300;
+        let has_failed_over = job.has_failed_over || (job.is_flaky && now() > job.started + 300);
+        // The adaptive scheduler restarts the tasks too.
+        let has_restarted = has_failed_over || (job.fault == "rescales" && now() > job.started + 300);
+        // Flink caches what it tells of a job.
+        let state =
+            if job.fault == "details-lag" && now() < job.ended + 2000 { "RUNNING" } else { job.state };
         let tasks = json!({"RUNNING": 1, "INITIALIZING": u8::from(job.fault == "half-restored")});
         Some(match parts[2..] {
             [] => json!({
-                "state": job.state, "now": now(), "end-time": now(), "vertices": [{"status": job.state, "start-time": job.started, "tasks": tasks}],
-                "timestamps": {"RUNNING": job.started, "RESTARTING": if has_failed_over { now() } else { 0 }},
+                "state": state, "start-time": job.started, "now": now(), "end-time": now(), "vertices": [{"status": state, "start-time": job.started, "tasks": tasks}],
+                "timestamps": {"RUNNING": job.started, "RESTARTING": if has_restarted { now() } else { 0 }},
             }),
-            ["checkpoints", "config"] => json!({"interval": 5000}),
+            ["exceptions"] => {
+                json!({"exceptionHistory": {"entries": Vec::from_iter(has_failed_over.then(|| json!({})))}})
+            }
+            ["checkpoints", "config"] => {
+                json!({"interval": if job.config.contains_key("execution.checkpointing.interval") { 5000 } else { i64::MAX }})
+            }
             ["checkpoints"] => {
                 let lags = job.fault == "statistics-lag" && now() < job.ended + 2000;
                 let savepoint = job.savepoints.iter().enumerate().nth_back(lags.into()).map(|(id, path)| {
@@ -115,7 +169,11 @@ impl Flink {
                         if job.stopped_at.as_ref() == Some(path) { "SYNC_SAVEPOINT" } else { "SAVEPOINT" };
                     json!({"id": id, "external_path": path, "checkpoint_type": kind})
                 });
-                json!({"counts": {"completed": u8::from(now() > job.started + 400)}, "latest": {
+                let saving = job
+                    .stops_at
+                    .filter(|_| job.runs())
+                    .map(|_| json!({"is_savepoint": true, "status": "IN_PROGRESS"}));
+                json!({"counts": {"completed": u8::from(now() > job.started + FIRST_CHECKPOINT)}, "history": Vec::from_iter(saving), "latest": {
                     "savepoint": savepoint,
                     "restored": job.restored.as_ref().map(|path| json!({"is_savepoint": true, "external_path": path})),
                 }})
@@ -123,7 +181,7 @@ impl Flink {
             [action @ ("savepoints" | "stop")] => {
                 let request = body.text(&["triggerId"]).to_owned();
                 if !self.requests.contains_key(&request) {
-                    let path = self.savepoint(id, action == "stop");
+                    let path = self.savepoint(id, action == "stop", body.text(&["formatType"]));
                     self.requests.insert(request.clone(), path);
                 }
                 json!({"request-id": request})
@@ -136,43 +194,5 @@ impl Flink {
             }
             _ => return None,
         })
-    }
-}
-
-pub async fn serve(socket: PathBuf, flink: Arc<Mutex<Flink>>) {
-    let listener = UnixListener::bind(socket).expect("the socket can be made");
-    while let Ok((stream, _)) = listener.accept().await {
-        tokio::spawn(converse(BufReader::new(stream), flink.clone()));
-    }
-}
-
-/// The API server opens each connection with CONNECT, and then speaks HTTP/1.1 through it.
-async fn converse(mut stream: BufReader<UnixStream>, flink: Arc<Mutex<Flink>>) -> std::io::Result<()> {
-    loop {
-        let mut head = String::new();
-        while !head.ends_with("\r\n\r\n") {
-            if stream.read_line(&mut head).await? == 0 {
-                return Ok(());
-            }
-        }
-        let length =
-            head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
-        let mut body = vec![0; length.unwrap_or(0)];
-        stream.read_exact(&mut body).await?;
-        let path = head.split([' ', '?']).nth(1).unwrap_or_default();
-        let answer = flink
-            .lock()
-            .expect("no script has panicked")
-            .answer(path, &serde_json::from_slice(&body).unwrap_or_default());
-        let (status, body) =
-            answer.map_or((404, r#"{"errors":["Not found"]}"#.to_owned()), |body| (200, body.to_string()));
-        let response = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-        stream
-            .write_all(if head.starts_with("CONNECT") {
-                b"HTTP/1.1 200 OK\r\n\r\n"
-            } else {
-                response.as_bytes()
-            })
-            .await?;
     }
 }

@@ -7,6 +7,7 @@ use flink_engine::operators::Release::Numbered;
 use serde_json::{Value, json};
 
 use super::Operator;
+use super::apache::{Config, configuration};
 use crate::fixtures::patched;
 
 impl Operator<'_> {
@@ -59,7 +60,8 @@ impl Operator<'_> {
         .await?;
         let image = spec.text(&["image", "name"]);
         let id = (!image.contains("missing") && !self.is_clumsy)
-            .then(|| self.flink().start(cluster, image, savepoint));
+            .then(|| self.flink().start(cluster, image, savepoint, configuration(&Config::new(), cluster)))
+            .flatten();
         let mut components = json!({"job": {"state": if id.is_some() { "Running" } else { "DeployFailed" }, "id": id, "finalSavepoint": null, "fromSavepoint": savepoint}});
         let ready = json!({"name": cluster.name(), "state": "Ready"});
         let counted = patched(&ready, json!({"replicas": 1, "ready": "1/1"}));

@@ -1,31 +1,47 @@
 //! Plays kubelet, operator and Flink on the control-plane tier, so that faults can be injected.
 //!
 //! An image's name scripts its fate: `missing` can't be pulled, `crashing` keeps crashing, `flaky` starts and then
-//! fails over, and an operator with `clumsy` starts no job. A job's annotation `test/fault` scripts the rest.
+//! fails over, and an operator with `clumsy` starts no job. One with `needy` crashes if it starts without the
+//! blue/green CRD, one with `hookless` has no webhook, and that of one with `late` takes 25 s to listen. A job's annotation `test/fault` scripts the rest.
 
 mod apache;
 mod flink;
 mod flinkcluster;
 mod kubelet;
+mod network;
+mod validator;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flink_api::{Api, Query};
+use flink_certs::Identity;
 use flink_engine::address::Address;
 use flink_engine::object::Object;
 use flink_engine::operators::Release;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
+use self::apache::Config;
 use self::flink::Flink;
+use self::network::locked;
+use self::validator::Validator;
 use crate::cluster::RUNTIME;
 use crate::{Cluster, eventually, fixtures};
 
 /// The scripted parts of a cluster. They end when this is dropped.
 pub struct Stage {
-    flink: Arc<Mutex<Flink>>,
+    world: Arc<World>,
     tasks: [JoinHandle<()>; 2],
+}
+
+struct World {
+    flink: Mutex<Flink>,
+    /// `None` while no operator is up.
+    validator: Mutex<Option<Validator>>,
+    /// The validator's.
+    identity: Identity,
 }
 
 /// What a scripted operator has at hand.
@@ -34,28 +50,27 @@ struct Operator<'a> {
     flink: &'a Mutex<Flink>,
     release: Release,
     is_clumsy: bool,
+    defaults: Config,
 }
 
 impl Stage {
     /// Starts playing in `cluster`, which must have controllers.
     pub fn on(cluster: &Cluster) -> Self {
         cluster.store(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "stage"}}));
-        let flink = Arc::new(Mutex::new(Flink::default()));
-        let (api, played) = (cluster.api.as_manager("operator"), flink.clone());
+        let identity = Identity::issue(&[validator::HOST.to_owned()], flink::now() as i64 / 1000);
+        let identity = identity.expect("a certificate can be made");
+        let world = Arc::new(World { flink: Mutex::default(), validator: Mutex::default(), identity });
+        let (api, played) = (cluster.api.as_manager("operator"), world.clone());
         let play = async move {
+            let mut started = HashMap::new();
             loop {
                 // A conflict, or a CRD in flux: the next round sees what is there then.
-                let _ = round(&api, &played).await;
+                let _ = round(&api, &played, &mut started).await;
                 tokio::time::sleep(Duration::from_millis(40)).await;
             }
         };
-        Self {
-            tasks: [
-                RUNTIME.spawn(play),
-                RUNTIME.spawn(flink::serve(cluster.path("pods.sock"), flink.clone())),
-            ],
-            flink,
-        }
+        let network = network::serve(cluster.path("pods.sock"), world.clone());
+        Self { tasks: [RUNTIME.spawn(play), RUNTIME.spawn(network)], world }
     }
 
     /// Starts a cluster in which `release` is installed and runs `jobs`.
@@ -77,7 +92,7 @@ impl Stage {
             eventually("the job runs", || {
                 flink_engine::operators::Job::of(&cluster.get(&fixtures::address(job))).is_some_and(|job| {
                     let service = Address::core("services")
-                        .within("default")
+                        .within(&job.address.namespace)
                         .named(&format!("{}:8081", job.rest.service));
                     job.state == flink_engine::operators::State::Running
                         && cluster
@@ -89,7 +104,7 @@ impl Stage {
     }
 
     fn flink(&self) -> MutexGuard<'_, Flink> {
-        self.flink.lock().expect("no script has panicked")
+        locked(&self.world.flink)
     }
 
     /// The names of the objects whose job runs in Flink.
@@ -108,6 +123,16 @@ impl Stage {
     /// How often the job of this object has been started.
     pub fn starts(&self, name: &str) -> usize {
         self.flink().jobs.iter().filter(|job| job.name == name).count()
+    }
+
+    /// The configuration of each start of this object's job.
+    pub fn configurations(&self, name: &str) -> Vec<Config> {
+        self.flink().jobs.iter().filter(|job| job.name == name).map(|job| job.config.clone()).collect()
+    }
+
+    /// Whether any job was drained by its stop, or failed by a savepoint.
+    pub fn has_harmed_a_job(&self) -> bool {
+        self.flink().jobs.iter().any(|job| job.was_drained || job.has_failed_over)
     }
 
     /// Every savepoint at which a job was stopped.
@@ -139,16 +164,44 @@ impl Drop for Stage {
     }
 }
 
-async fn round(api: &Api, flink: &Mutex<Flink>) -> flink_api::Result<()> {
+/// `started` has, for each operator's pod, when it was first seen ready and the defaults that it read then.
+async fn round(
+    api: &Api,
+    world: &World,
+    started: &mut HashMap<String, (Instant, Config)>,
+) -> flink_api::Result<()> {
     let pods = api.list(&Address::core("pods"), Query::ALL).await?;
-    kubelet::run(api, &pods).await?;
-    let running = pods.iter().filter(|pod| {
+    let is_ready = |pod: &&Value| {
         pod.label("name") == "flink-operator" && pod["status"]["containerStatuses"][0]["ready"] == true
-    });
-    for (name, tag) in running.filter_map(|pod| pod["spec"]["containers"][0].text(&["image"]).split_once(':'))
-    {
+    };
+    let running: Vec<_> = pods.iter().filter(is_ready).collect();
+    if running.is_empty() {
+        locked(&world.validator).take();
+    }
+    kubelet::run(api, &pods).await?;
+    for pod in running {
+        let (name, tag) = pod["spec"]["containers"][0].text(&["image"]).split_once(':').unwrap_or_default();
         let Ok(release) = tag.parse() else { continue };
-        let operator = Operator { api, flink, release, is_clumsy: tag.contains("clumsy") };
+        let is_new = !started.contains_key(pod.uid());
+        if is_new {
+            started.insert(pod.uid().to_owned(), (Instant::now(), defaults(api, pod).await?));
+        }
+        let (since, defaults) = started[pod.uid()].clone();
+        if pod.namespace() == "flink-operator" {
+            let answers_from = since + Duration::from_secs(if tag.contains("late") { 25 } else { 0 });
+            let admits_all = tag.contains("hookless");
+            locked(&world.validator).replace(Validator {
+                release,
+                defaults: defaults.clone(),
+                answers_from,
+                admits_all,
+            });
+            if is_new {
+                validator::register(api, &world.identity.ca).await?;
+            }
+        }
+        let operator =
+            Operator { api, flink: &world.flink, release, is_clumsy: tag.contains("clumsy"), defaults };
         if name.starts_with("spotify") {
             operator.flink_clusters().await?
         } else {
@@ -158,9 +211,17 @@ async fn round(api: &Api, flink: &Mutex<Flink>) -> flink_api::Result<()> {
     Ok(())
 }
 
+async fn defaults(api: &Api, pod: &Value) -> flink_api::Result<Config> {
+    let address = Address::core("configmaps").within(pod.namespace()).named("flink-operator-config");
+    let config_map = api.get(&address).await?.unwrap_or_default();
+    let lines =
+        config_map.text(&["data", "flink-conf.yaml"]).lines().filter_map(|line| line.split_once(": "));
+    Ok(lines.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+}
+
 impl Operator<'_> {
     fn flink(&self) -> MutexGuard<'_, Flink> {
-        self.flink.lock().expect("no script has panicked")
+        locked(self.flink)
     }
 
     /// Replaces the JobManager's pod, and makes sure of its Service.

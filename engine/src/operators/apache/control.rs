@@ -2,24 +2,57 @@
 
 use serde_json::{Value, json};
 
-use super::View;
+use super::{View, keys};
 use crate::object::Object;
-use crate::operators::{Job, Progress, Ticket};
+use crate::operators::{Job, Progress, SavepointFormat, Ticket};
 
-/// The ticket for stopping a running job, and the fields of `spec.job` that ask for the stop.
-pub fn stop(view: &View<'_>, job: &Job, with_savepoint: bool) -> (Ticket, Value) {
-    let ticket = Ticket {
+/// The ticket for stopping a running job, and the merge patch of its spec that asks for the stop.
+pub fn stop(view: &View<'_>, job: &Job) -> (Ticket, Value) {
+    let mut ticket = Ticket {
         flink_id: job.flink_id.clone().unwrap_or_default(),
         generation: job.generation,
         earlier: view.savepoints().map(str::to_owned).collect(),
-        stateful: with_savepoint,
+        stateful: job.stateful,
         settings: json!({"state": view.job()["state"], "upgradeMode": view.job()["upgradeMode"]}),
         ..Ticket::default()
     };
-    (
-        ticket,
-        json!({"state": "suspended", "upgradeMode": if with_savepoint { "savepoint" } else { "stateless" }}),
-    )
+    let mode = if job.stateful { "savepoint" } else { "stateless" };
+    let mut spec = json!({"job": {"state": "suspended", "upgradeMode": mode}});
+    for (key, value) in settings_for_stop(job) {
+        ticket.configuration[key] = view.object["spec"]["flinkConfiguration"][key].clone();
+        spec["flinkConfiguration"][key] = value.into();
+    }
+    (ticket, spec)
+}
+
+/// The operator's settings that must differ for a savepoint that the job goes on from.
+fn settings_for_stop(job: &Job) -> Vec<(&'static str, &'static str)> {
+    let mut needed = Vec::new();
+    // Draining fires every window and timer.
+    let may_drain = match job.settings.get(&keys::DRAIN) {
+        Some(value) => value.eq_ignore_ascii_case("true"),
+        None => job.settings.defaults.is_none(),
+    };
+    if job.stateful && may_drain {
+        needed.push((keys::DRAIN[0], "false"));
+    }
+    if job.stateful
+        && job.format() == SavepointFormat::Native
+        && !job.settings.is(&keys::SAVEPOINT_FORMAT, "native")
+    {
+        needed.push((keys::SAVEPOINT_FORMAT[0], "NATIVE"));
+    }
+    needed
+}
+
+/// Whether the operator removes the job's Flink together with the job, so that only the status tells of a stop.
+pub fn stop_removes_flink(view: &View<'_>) -> bool {
+    view.object["spec"]["mode"] == "standalone"
+}
+
+/// Whether the operator may act on a FlinkStateSnapshot of this job.
+pub fn may_serve_snapshots(job: &Job) -> bool {
+    !job.settings.is(&keys::SNAPSHOTS, "false")
 }
 
 /// The generation that the status is about. Releases before 1.1 don't say.
@@ -75,10 +108,15 @@ pub fn resumed(view: &View<'_>) -> Progress<String> {
     let id = view.object.text(&["status", "jobStatus", "jobId"]);
     let (spec, reconciled) = (&view.object["spec"], view.reconciled());
     let is_served = |keys: &[&str]| spec.at(keys).is_null() || spec.at(keys) == reconciled.at(keys);
-    let is_current = view.is_settled()
-        && reconciled["job"]["state"] != "suspended"
+    let has_acted = reconciled["job"]["state"] != "suspended"
         && is_served(&["restartNonce"])
         && is_served(&["job", "savepointRedeployNonce"]);
+    if has_acted && view.is_rolled_back() {
+        return Progress::Failed(
+            "the job could not start, and the operator has rolled its spec back".to_owned(),
+        );
+    }
+    let is_current = has_acted && view.is_settled();
     match (view.flink_state(), view.object.text(&["status", "jobManagerDeploymentStatus"])) {
         ("RUNNING", _) if is_current && !id.is_empty() => Progress::Done(id.to_owned()),
         // Flink makes the JobManager's ConfigMap after its pod, so a first mount often fails.
@@ -107,7 +145,7 @@ pub fn snapshot(job: &Job, name: &str) -> Value {
         "spec": {
             "backoffLimit": 0,
             "jobReference": {"kind": job.kind, "name": job.address.name},
-            "savepoint": {"disposeOnDelete": false, "alreadyExists": false, "path": job.savepoint_dir},
+            "savepoint": {"disposeOnDelete": false, "alreadyExists": false, "path": job.savepoint_dir, "formatType": job.format()},
         },
     })
 }

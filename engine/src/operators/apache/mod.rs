@@ -1,27 +1,29 @@
 //! The Apache Flink Kubernetes Operator.
 
 pub mod control;
+pub(super) mod defaults;
+pub(crate) mod keys;
 mod releases;
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+
 use std::sync::LazyLock;
 
 use serde_json::Value;
 
 pub(super) use self::releases::TABLE;
 use super::job::filled;
+use super::settings::{Flat, HA_TYPE, REST_PORT, REST_TLS, SAVEPOINT_DIR, Settings, decisive, flatten};
 use super::{Job, Kind, Role, State};
-use crate::object::Object;
+use crate::object::{Object, remove_nulls};
 use crate::partial::{Partial, Reach};
 
 /// What a last-state restore leaves where a savepoint's path would be.
 const NO_PATH: &str = "KUBERNETES_OPERATOR_LAST_STATE";
-/// The keys for the savepoint directory, newest first.
-pub const SAVEPOINT_DIR: [&str; 2] = ["execution.checkpointing.savepoint-dir", "state.savepoints.dir"];
-pub(crate) const CHECKPOINT_DIR: [&str; 2] = ["execution.checkpointing.dir", "state.checkpoints.dir"];
-pub(crate) const HA_TYPE: [&str; 2] = ["high-availability.type", "high-availability"];
+/// `true` on an object that the operator edits every minute to see that it is alive. It stands for no job.
+pub const CANARY: &str = "flink.apache.org/canary";
 
+static NO_SETTINGS: Settings = Settings::NONE;
 static RECORD: LazyLock<Reach> = LazyLock::new(|| {
     let spec = Reach::only(&[&["job"], &["restartNonce"], &["flinkConfiguration"]]);
     Reach::only(&[&["resource_metadata"]]).or(&spec).or(&spec.below(&["spec"]))
@@ -40,13 +42,27 @@ pub struct View<'a> {
     /// The object.
     pub object: &'a Value,
     reconciled: OnceCell<Value>,
-    config: OnceCell<BTreeMap<String, String>>,
+    config: OnceCell<Flat>,
+    inherited: &'a Settings,
 }
 
 impl<'a> View<'a> {
-    /// A view of `object`.
+    /// A view of `object` alone.
     pub fn new(object: &'a Value) -> Self {
-        Self { object, reconciled: OnceCell::new(), config: OnceCell::new() }
+        Self::over(object, &NO_SETTINGS)
+    }
+
+    /// A view of `object` that has from `inherited` what its spec leaves open.
+    pub fn over(object: &'a Value, inherited: &'a Settings) -> Self {
+        Self { object, reconciled: OnceCell::new(), config: OnceCell::new(), inherited }
+    }
+
+    /// A view of another object in the same surroundings.
+    pub fn beside<'b>(&self, object: &'b Value) -> View<'b>
+    where
+        'a: 'b,
+    {
+        View::over(object, self.inherited)
     }
 
     /// `spec.job`.
@@ -69,13 +85,49 @@ impl<'a> View<'a> {
         self.record().get("spec").unwrap_or(self.record())
     }
 
-    /// The first of these keys that Flink's configuration sets.
-    pub fn config(&self, keys: &[&str]) -> Option<&str> {
-        let config = self.config.get_or_init(|| {
+    fn flat(&self) -> &Flat {
+        self.config.get_or_init(|| {
             let spec = &self.object["spec"];
             flatten(spec.get("flinkConfiguration").unwrap_or(&spec["flinkProperties"]))
-        });
-        keys.iter().find_map(|key| config.get(*key)).map(String::as_str).filter(|value| !value.is_empty())
+        })
+    }
+
+    pub(super) fn decisive_settings(&self) -> Flat {
+        decisive(self.flat())
+    }
+
+    /// The effective value of the setting with these keys.
+    pub fn config(&self, keys: &[&str]) -> Option<&str> {
+        self.inherited.below(self.flat(), keys)
+    }
+
+    /// Whether the setting has this value, in any case of letters.
+    pub fn config_is(&self, keys: &[&str], value: &str) -> bool {
+        self.config(keys).is_some_and(|found| found.eq_ignore_ascii_case(value))
+    }
+
+    /// The value that the spec itself gives the setting.
+    pub fn stated(&self, keys: &[&str]) -> Option<&str> {
+        NO_SETTINGS.below(self.flat(), keys)
+    }
+
+    /// The parallelisms that the autoscaler has given the job in place of its spec's.
+    pub fn rescaled_to(&self) -> Option<&str> {
+        let chosen = self.reconciled()["flinkConfiguration"][keys::PARALLELISM_OVERRIDES].as_str();
+        chosen.filter(|_| chosen != self.stated(&[keys::PARALLELISM_OVERRIDES]))
+    }
+
+    /// Whether the operator gave up on the spec, and runs the last one that was stable.
+    pub fn is_rolled_back(&self) -> bool {
+        self.object.at(&["status", "reconciliationStatus", "state"]) == "ROLLED_BACK"
+    }
+
+    /// The spec that runs in place of one that was rolled back.
+    pub fn stable_spec(&self) -> Option<Value> {
+        let record = self.object.text(&["status", "reconciliationStatus", "lastStableSpec"]);
+        let mut record: Value = serde_json::from_str(record).ok().filter(|_| self.is_rolled_back())?;
+        remove_nulls(&mut record);
+        Some(record.get_mut("spec")?.take())
     }
 
     /// Whether the job is to keep its state. An absent mode means that it isn't.
@@ -87,7 +139,7 @@ impl<'a> View<'a> {
         self.config(&HA_TYPE).is_some_and(|kind| !kind.eq_ignore_ascii_case("none"))
     }
 
-    /// Whether the operator has finished acting on the last spec that it saw.
+    /// Whether the operator has deployed the last spec that it saw.
     pub fn is_settled(&self) -> bool {
         let status = self.object.at(&["status", "reconciliationStatus"]);
         status["state"] == "DEPLOYED" || status["success"] == true
@@ -122,7 +174,7 @@ impl<'a> View<'a> {
         match (self.job().is_object(), self.flink_state()) {
             _ if self.reconciled().is_null() && self.flink_state().is_empty() => State::New,
             _ if wants_stop && is_stopped && progress != "ROLLING_BACK" => State::Stopped,
-            _ if !self.is_settled() => unhealthy("reconciliation", progress),
+            _ if !(self.is_settled() || self.is_rolled_back()) => unhealthy("reconciliation", progress),
             _ if wants_stop != is_stopped => State::Unhealthy("an edit is pending".to_owned()),
             (false, _) if manager == "READY" => State::Running,
             (false, _) => unhealthy("JobManager", manager),
@@ -131,21 +183,6 @@ impl<'a> View<'a> {
             (true, other) => unhealthy("job", other),
         }
     }
-}
-
-/// Flink's configuration as flat keys and text, however it is nested.
-pub(crate) fn flatten(config: &Value) -> BTreeMap<String, String> {
-    let mut flat = BTreeMap::new();
-    for (key, value) in config.as_object().into_iter().flatten() {
-        match value {
-            Value::Object(_) => {
-                flat.extend(flatten(value).into_iter().map(|(inner, text)| (format!("{key}.{inner}"), text)))
-            }
-            Value::String(text) => flat.extend([(key.clone(), text.clone())]),
-            other => flat.extend([(key.clone(), other.to_string())]),
-        }
-    }
-    flat
 }
 
 pub(super) fn describe(view: &View<'_>, job: &mut Job) {
@@ -160,12 +197,23 @@ pub(super) fn describe(view: &View<'_>, job: &mut Job) {
         .and_then(|it| filled(it.text(&["name"])));
     job.state = view.state();
     job.stateful = view.is_stateful();
-    job.savepoint_dir = view.config(&SAVEPOINT_DIR).map(str::to_owned);
+
     // The operator refuses this mode without a directory.
     job.can_savepoint = view.job()["upgradeMode"] == "savepoint" && job.state == State::Running;
     job.flink_id = filled(object.text(&["status", "jobStatus", "jobId"]));
     job.last_savepoint = view.savepoint().map(str::to_owned);
     job.rest.service = format!("{}-rest", job.cluster());
-    job.rest.port = view.config(&["rest.port"]).and_then(|port| port.parse().ok()).unwrap_or(job.rest.port);
-    job.rest.tls = view.config(&["security.ssl.rest.enabled", "security.ssl.enabled"]) == Some("true");
+    job.has_finished = view.flink_state() == "FINISHED" && view.job()["state"] != "suspended";
+    job.is_rolled_back = view.is_rolled_back();
+    job.rescaled_to = view.rescaled_to().map(str::to_owned);
+    let status = &object["status"];
+    job.has_error = [&status["error"], &status["reconciliationStatus"]["error"]]
+        .iter()
+        .any(|error| !error.text(&[]).is_empty());
+}
+
+pub(super) fn follow_settings(job: &mut Job) {
+    job.savepoint_dir = job.settings.get(&SAVEPOINT_DIR).map(str::to_owned);
+    job.rest.port = job.settings.get(&REST_PORT).and_then(|port| port.parse().ok()).unwrap_or(job.rest.port);
+    job.rest.tls = job.settings.is(&REST_TLS, "true");
 }

@@ -2,11 +2,12 @@
 
 use std::net::IpAddr;
 
-use super::{CHECKPOINT_DIR, View};
+use super::View;
 use crate::object::Object;
 use crate::operators::Release::{self, Numbered};
 use crate::operators::hazard::{Hazard, NeededKind, When};
 use crate::operators::rbac::Right;
+use crate::operators::settings::CHECKPOINT_DIR;
 use crate::operators::{Mark, Table};
 use crate::report::rules::{error, warning};
 
@@ -20,6 +21,10 @@ pub(in crate::operators) static TABLE: Table = Table {
     title: "Apache operator",
     group: GROUP,
     newest: one(15),
+    repositories: &["apache/flink-kubernetes-operator"],
+    has_number: |release| {
+        matches!(release, Numbered(0, 1, 0) | Numbered(1, _, 0) | Numbered(1, 0 | 3 | 6 | 12, 1))
+    },
     marks: &[
         (Numbered(0, 1, 0), Mark::Version("v1alpha1")),
         (one(0), Mark::Version("v1beta1")),
@@ -105,9 +110,9 @@ const HAZARDS: &[Hazard] = &[
         error("checkpoint-dir-required", "Set state.checkpoints.dir in spec.flinkConfiguration."),
         When::reaching(one(0)),
         "from 1.0 the operator refuses a stateful job without a checkpoint directory",
-        |job| is_deployment(job) && job.is_stateful() && job.config(&CHECKPOINT_DIR).is_none(),
+        |job| is_deployment(job) && job.is_stateful() && job.stated(&CHECKPOINT_DIR).is_none(),
     )
-    .unless_set("state.checkpoints.dir"),
+    .unless_set(&["state.checkpoints.dir"]),
     Hazard::general(
         warning("operator-keys-renamed", "Rename them in your configuration of the operator."),
         When::reaching(one(0)),
@@ -162,7 +167,13 @@ const HAZARDS: &[Hazard] = &[
         "from 1.4 a failed edit is rolled back after 5 minutes, no longer 1",
         |job| job.config(&["kubernetes.operator.deployment.rollback.enabled"]) == Some("true"),
     ),
-    Hazard::general(
+    Hazard::new(
+        error("cluster-id-refused", "Remove high-availability.cluster-id from spec.flinkConfiguration, by a savepoint."),
+        When::reaching(one(4)),
+        "from 1.4 the operator refuses a job that sets its own HA cluster ID",
+        |job| job.stated(&["high-availability.cluster-id"]).is_some(),
+    ),
+Hazard::general(
         warning("unknown-fields-fatal", "Go back together with the CRDs of that release."),
         When::Leaving(one(5)),
         "before 1.5 the operator fails on any field that it doesn't know",
@@ -241,7 +252,10 @@ const HAZARDS: &[Hazard] = &[
         "from 1.15 the operator takes a session job's jar only by https from a public address",
         |job| job.object.kind() == "FlinkSessionJob" && is_restricted(job.job().text(&["jarURI"])),
     )
-    .unless_set("kubernetes.operator.user.artifacts."),
+    .unless_set(&[
+        "kubernetes.operator.user.artifacts.allowed-schemes",
+        "kubernetes.operator.user.artifacts.disallow-restricted-hosts",
+    ]),
 ];
 
 fn is_deployment(job: &View<'_>) -> bool {

@@ -3,12 +3,16 @@
 //! The operator's own stop loses the savepoint's path in most releases, and `spec.job.fromSavepoint` is ignored by
 //! some and rewinds every later edit in the others. So Flink is stopped through its REST API, the path goes into
 //! the status, and an edit makes the operator restore from there, as it does after a savepoint of its own.
+//!
+//! Its validator refuses every edit of a stopped job's spec unless the status calls the savepoint final, and from then
+//! on nothing holds the operator back. So a start is one edit, with all that the job is to have.
 
 use serde_json::{Value, json};
 
-use super::{is_updating, job_status};
+use super::{is_updating, job_status, revision};
 use crate::names::RESTORED;
-use crate::object::Object;
+use crate::object::{Object, owner_reference};
+use crate::operators::apache::View;
 use crate::operators::{Job, Progress, Ticket, same_savepoint};
 
 /// Asks the operator for a savepoint or a stop.
@@ -54,17 +58,72 @@ pub fn record_again(cluster: &Value) -> Option<Value> {
     })
 }
 
-/// The fields of `spec.job` that make the operator submit the job again. `attempt` names this try.
-pub fn resume(attempt: &str) -> Value {
-    json!({"fromSavepoint": null, "podAnnotations": {RESTORED: attempt}})
+/// Whether the operator's validator wants a final savepoint before each edit, even of a running job.
+pub fn skips_savepoints(cluster: &Value) -> bool {
+    cluster["spec"]["job"]["takeSavepointOnUpdate"] == false
+}
+
+/// The name under which Flink keeps the cluster's HA data in ConfigMaps, if it does.
+pub fn ha_cluster_id(cluster: &Value) -> Option<String> {
+    let view = View::new(cluster);
+    view.config(&["kubernetes.cluster-id"]).filter(|_| view.has_ha()).map(str::to_owned)
+}
+
+/// Whether the validator refuses to turn one spec into the other, so that the object must be made anew.
+pub fn needs_new_object(old: &Value, new: &Value) -> bool {
+    let workers = |cluster: &Value| {
+        cluster["spec"]["taskManager"]["deploymentType"].as_str().unwrap_or("StatefulSet").to_owned()
+    };
+    workers(old) != workers(new)
+}
+
+/// Makes `cluster` the edit after which the operator submits the job again. `attempt` names this try.
+pub fn resume(cluster: &mut Value, ticket: &Ticket, attempt: &str) {
+    let mut ticket = ticket.clone().resumed(attempt);
+    if asked_by(cluster) != attempt {
+        revision(cluster, "nextRevision").clone_into(&mut ticket.revision);
+    }
+    let job = json!({"fromSavepoint": null, "podAnnotations": {RESTORED: attempt}});
+    json_patch::merge(cluster, &json!({"spec": {"job": job}}));
+    json_patch::merge(cluster, &Ticket::patch(Some(&ticket)));
+}
+
+/// The try that last asked the operator to submit the job again.
+pub fn asked_by(cluster: &Value) -> &str {
+    cluster.text(&["spec", "job", "podAnnotations", RESTORED])
 }
 
 /// Whether the job runs again, and under which Flink ID.
 pub fn resumed(cluster: &Value) -> Progress<String> {
+    let asked_at = Ticket::on(cluster).map(|ticket| ticket.revision).filter(|revision| !revision.is_empty());
+    if asked_at.as_deref() == Some(revision(cluster, "nextRevision")) {
+        return Progress::Waiting("the status does not show a start from the savepoint".to_owned());
+    }
     match (job_status(cluster).text(&["state"]), job_status(cluster).text(&["id"])) {
         ("Running", id) if !id.is_empty() => Progress::Done(id.to_owned()),
+        (state @ ("DeployFailed" | "Failed" | "Lost"), _) if !is_updating(cluster) => {
+            Progress::Failed(format!("the job could not start: its status says {state}"))
+        }
         (state, _) => Progress::Waiting(format!("the job is {state}")),
     }
+}
+
+/// A StatefulSet without pods that owns the volume claims of `cluster` while its own are replaced. The operator ties
+/// a claim to its StatefulSet, and so to its end, unless another one has it.
+pub fn claim_keeper(cluster: &Value, name: &str) -> Value {
+    let labels = json!({"kubectl-flink.dev/keeps-claims-of": cluster.name()});
+    let pod = json!({"containers": [{"name": "none", "image": cluster["spec"]["image"]["name"]}]});
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "StatefulSet",
+        "metadata": {"name": name, "ownerReferences": [owner_reference(cluster)]},
+        "spec": {
+            "replicas": 0,
+            "serviceName": name,
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": pod},
+        },
+    })
 }
 
 /// Whether the status tells of a start from `savepoint`. A busy operator goes on saying `Running` of a stopped job.

@@ -8,7 +8,7 @@ use serde_json::Value;
 pub use self::releases::RESTORES;
 pub(super) use self::releases::TABLE;
 use super::job::filled;
-use super::{Job, Kind, Role, State, Ticket};
+use super::{Job, Kind, Role, SavepointFormat, State, Ticket, Watch};
 use crate::crd::Crd;
 use crate::object::Object;
 use crate::report::Finding;
@@ -17,8 +17,16 @@ pub(super) fn runs_in(deployment: &Value, container: &Value) -> bool {
     let image = container.text(&["image"]);
     let is_labelled = deployment.label("app") == "flink-operator"
         && deployment.label("control-plane") == "controller-manager";
-    ["spotify/flink-operator", "flink-operator/flink-operator"].iter().any(|path| image.contains(path))
+    TABLE.repositories.iter().any(|path| image.contains(path))
         || (is_labelled && matches!(container.text(&["name"]), "manager" | "flink-operator"))
+}
+
+pub(super) fn watch_of(container: &Value) -> Watch {
+    let words = [container.texts(&["command"]), container.texts(&["args"])].concat();
+    let mut words = words.into_iter().flat_map(|word| word.splitn(2, '='));
+    let namespace =
+        words.find(|word| word.trim_start_matches('-') == "watch-namespace").and_then(|_| words.next());
+    Watch { namespaces: Vec::from_iter(namespace.and_then(filled)), labels: String::new() }
 }
 
 /// `status.components.job`.
@@ -44,11 +52,15 @@ pub fn is_about_flink_version(finding: &Finding) -> bool {
     finding.crd.as_deref() == Some(&Kind::FlinkCluster.crd()) && finding.path() == ".spec.flinkVersion"
 }
 
+/// One of the revisions in the status, which early releases have at its top.
+fn revision<'a>(cluster: &'a Value, which: &str) -> &'a str {
+    let status = &cluster["status"];
+    status.get("revision").unwrap_or(status).text(&[which])
+}
+
 /// Whether the operator has seen a spec that it has not finished rolling out.
 pub fn is_updating(cluster: &Value) -> bool {
-    let status = &cluster["status"];
-    let revision = status.get("revision").unwrap_or(status);
-    revision["currentRevision"] != revision["nextRevision"]
+    revision(cluster, "currentRevision") != revision(cluster, "nextRevision")
 }
 
 fn state(cluster: &Value, role: &Role) -> State {
@@ -80,14 +92,13 @@ pub(super) fn describe(cluster: &Value, job: &mut Job) {
     job.stateful = job.role == Role::Application;
     job.savepoint_dir = filled(spec.text(&["savepointsDir"]));
     job.flink_id = filled(status.text(&["id"]));
+    job.savepoint_format = SavepointFormat::named(spec.text(&["savepointFormatType"]));
+    job.has_finished = status["state"] == "Succeeded" && !is_updating(cluster);
     job.last_savepoint = filled(status.text(&["savepointLocation"]));
     job.rest.service = format!("{}-jobmanager", cluster.name());
     let port = cluster.at(&["spec", "jobManager", "ports", "ui"]).as_u64();
     job.rest.port = port.and_then(|port| port.try_into().ok()).unwrap_or(job.rest.port);
     job.no_restart = match job.role {
-        Role::Application if has_claims(cluster) && spec["takeSavepointOnUpdate"] == false => {
-            Some("its volume claims can't be kept while takeSavepointOnUpdate is false".to_owned())
-        }
         Role::Application if cluster.at(&["status", "control", "name"]) == "job-cancel" => {
             Some("the operator would cancel it again for the job-cancel in its status".to_owned())
         }

@@ -23,6 +23,8 @@ pub const RESTORES: Span = Span::since(spotify(4, 1));
 pub(in crate::operators) static TABLE: Table = Table {
     title: "FlinkCluster operator",
     group: "flinkoperator.k8s.io",
+    repositories: &["spotify/flink-operator", "flink-operator/flink-operator"],
+    has_number: |_| true,
     newest: spotify(6, 0),
     marks: &[
         (Gcp(0), Mark::Version("v1alpha1")),

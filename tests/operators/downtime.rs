@@ -3,11 +3,9 @@
 use flink_engine::object::Object;
 use flink_engine::operators::{Job, State};
 use flink_tests::fixtures::{address, job};
-use flink_tests::node::{Count, Node, real_operators};
+use flink_tests::node::{Count, Node};
 use flink_tests::within;
 use serde_json::{Value, json};
-
-use crate::upgrade;
 
 /// For each job, the seconds from its last count before `procedure` to the next number.
 fn downtimes(node: &Node, jobs: &[Value], procedure: impl FnOnce()) -> Vec<f64> {
@@ -25,22 +23,17 @@ fn downtimes(node: &Node, jobs: &[Value], procedure: impl FnOnce()) -> Vec<f64> 
 #[test]
 #[ignore = "a benchmark"]
 fn beside_the_manual_procedure() {
-    let Some(_) = real_operators() else { return };
     let jobs = ["a", "b", "c"].map(job);
-    let node = Node::start();
-    let [old, new] = ["apache/1.14.0", "apache/1.15.0"].map(|name| node.shipped(name));
+    let node = Node::for_operators().with_flink(&[]);
+    let [old, new] = ["1.12.1", "1.15.0"].map(|release| node.apache_with(release, ""));
     node.install(&old);
-    node.submit(&["apply"], &jobs).exits(0);
-    jobs.iter().for_each(|job| drop(node.await_counting(job)));
+    node.start_jobs(&jobs);
     let restarts = ["--restart=default/a", "--restart=default/b", "--restart=default/c"];
-    println!("upgrade: {:.1?}", downtimes(&node, &jobs, || drop(upgrade(&node, &new, &restarts).exits(0))));
+    println!("upgrade: {:.1?}", downtimes(&node, &jobs, || drop(node.upgrade(&new, &restarts).exits(0))));
 
     // Jobs that start together share the node's cores.
     let singly = [&restarts[..], &["--parallel=1"]].concat();
-    println!(
-        "one at a time: {:.1?}",
-        downtimes(&node, &jobs, || drop(upgrade(&node, &new, &singly).exits(0)))
-    );
+    println!("one at a time: {:.1?}", downtimes(&node, &jobs, || drop(node.upgrade(&new, &singly).exits(0))));
 
     node.flink(&["uninstall"]).exits(0);
     let manual = || {
@@ -65,7 +58,7 @@ fn beside_the_manual_procedure() {
         )
         .exits(0);
         node.install(&old);
-        node.submit(&["apply"], &restored).exits(0);
+        node.start_jobs(&restored);
     };
     println!("manual: {:.1?}", downtimes(&node, &jobs, manual));
 }

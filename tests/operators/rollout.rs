@@ -1,25 +1,24 @@
 //! `rollout` under the real Apache operator.
 
 use flink_tests::fixtures::{address, job, patched};
-use flink_tests::node::{assert_unbroken, real_operators};
+use flink_tests::node::assert_unbroken;
 use serde_json::{Value, json};
 
-use crate::{continued_by, counts_around, run, running, untouched_by};
+use crate::running;
 
 #[test]
 fn both_strategies_keep_the_count() {
-    let Some(_) = real_operators() else { return };
     let counter = job("counter");
-    let node = running("apache/1.15.0", std::slice::from_ref(&counter));
+    let node = running("1.15.0", std::slice::from_ref(&counter));
     let file = |spec: Value| node.manifests("job.yaml", &[patched(&counter, json!({"spec": spec}))]);
-    let roll = |spec: Value, flags: &[&str]| run(&node, &[&["rollout", "-f", &file(spec)], flags].concat());
+    let roll = |spec: Value, flags: &[&str]| node.run(&[&["rollout", "-f", &file(spec)], flags].concat());
 
-    continued_by(&node, &counter, || {
+    node.continued_by(&counter, || {
         drop(roll(json!({"image": "missing:1"}), &[]).exits(1).says("could not start"))
     });
     let crashing = json!({"job": {"args": ["35"]}});
-    continued_by(&node, &counter, || drop(roll(crashing.clone(), &[]).exits(1).says("did not stay up")));
-    untouched_by(&node, &counter, || {
+    node.continued_by(&counter, || drop(roll(crashing.clone(), &[]).exits(1).says("did not stay up")));
+    node.untouched_by(&[&counter], || {
         roll(json!({"image": "missing:1"}), &["--strategy=blue-green"]).exits(1).says("could not start");
         roll(crashing, &["--strategy=blue-green"]).exits(1).says("did not stay up");
     });
@@ -30,7 +29,7 @@ fn both_strategies_keep_the_count() {
     let moved =
         patched(&last_state, json!({"flinkConfiguration": {"state.checkpoints.dir": "file:///state/moved"}}));
     node.kubectl(&["apply", "-f", &file(moved.clone())]).exits(1).says("kubectl flink rollout -f FILE");
-    let (last, first) = counts_around(&node, &counter, || drop(roll(moved, &[]).exits(0)));
+    let (last, first) = node.counts_around(&counter, || drop(roll(moved, &[]).exits(0)));
     assert_eq!(first, last + 1);
 
     let old = node.follow("counter");
@@ -47,8 +46,7 @@ fn both_strategies_keep_the_count() {
 
 #[test]
 fn follows_a_native_blue_green_deployment() {
-    let Some(_) = real_operators() else { return };
-    let node = running("apache/1.15.0", &[]);
+    let node = running("1.15.0", &[]);
     let native = |spec: Value| {
         let template = json!({"spec": patched(&job("")["spec"], spec)});
         let configuration = json!({"kubernetes.operator.bluegreen.abort.grace-period": "50s"});
@@ -58,8 +56,9 @@ fn follows_a_native_blue_green_deployment() {
             json!({"kind": "FlinkBlueGreenDeployment", "spec": spec}),
         )
     };
-    let roll = |spec| run(&node, &["rollout", "-f", &node.manifests("job.yaml", &[native(spec)])]);
+    let roll = |spec| node.run(&["rollout", "-f", &node.manifests("job.yaml", &[native(spec)])]);
     let [blue, green] = ["counter-blue", "counter-green"].map(job);
+    node.await_admitted(&blue);
     node.submit(&["apply"], &[native(json!({}))]).exits(0).never_says("Warning");
     node.await_counting(&blue);
     flink_tests::eventually("blue is active", || {
@@ -75,12 +74,12 @@ fn follows_a_native_blue_green_deployment() {
     let first = node.counts("counter-green")[0];
     assert!(first > 1 && old().iter().any(|it| it.number == first));
     // A child is stopped and resumed through its parent.
-    continued_by(&node, &green, || {
+    node.continued_by(&green, || {
         for verb in ["suspend", "resume"] {
             node.flink(&[verb, "counter", "--yes", "--timeout=150s"]).exits(0);
         }
     });
-    untouched_by(&node, &green, || {
+    node.untouched_by(&[&green], || {
         drop(roll(json!({"image": "missing:1"})).exits(1).says("default/counter-green still runs"))
     });
 }

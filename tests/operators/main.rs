@@ -31,13 +31,15 @@ fn ask_flink(node: &Node, job: &Value, path: &str) -> Value {
 
 /// Flink's configuration and the job's checkpoint settings, but for what names one start of it.
 fn settings_of(node: &Node, job: &Value) -> BTreeMap<String, String> {
-    const OF_ONE_START: [&str; 10] = [
+    const OF_ONE_START: [&str; 11] = [
         "$internal.pipeline.job-id",
         "execution.savepoint.path",
         "execution.state-recovery.path",
         "job-result-store.storage-path",
         "jobmanager.rpc.address",
         "kubernetes.jobmanager.annotations",
+        // The order of its parts is that of a hash map.
+        "kubernetes.jobmanager.owner.reference",
         "kubernetes.pod-template-file",
         "high-availability.jobmanager.port",
         "rest.address",

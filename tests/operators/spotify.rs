@@ -91,7 +91,7 @@ spec:
     high-availability.type: kubernetes
     high-availability.storageDir: file:///state/ha
     kubernetes.cluster-id: counter
-  job: {takeSavepointOnUpdate: false}
+  job: {takeSavepointOnUpdate: false, maxStateAgeToRestoreSeconds: 30}
   jobManager:
     volumeClaimTemplates:
       - metadata: {name: scratch}

@@ -194,7 +194,7 @@ impl<'a> Roller<'a> {
         let nonce = json!({"spec": {"job": {"savepointRedeployNonce": control.nonce(&self.plan.job), "initialSavepointPath": savepoint}}});
         let mut wanted = manifest.clone();
         match &savepoint {
-            
+
             // Before 1.8, the CRD drops the nonce.
             Some(_) if self.api.get(address).await?.is_none() || self.api.dry().patch(address, &nonce).await?["spec"]["job"]["savepointRedeployNonce"].is_null() => {
                 return self.recreate(control, manifest, savepoint).await;

@@ -1,6 +1,7 @@
 //! Why a request failed.
 
 use flink_engine::object::Object;
+use kube::client::AuthError;
 use serde_json::Value;
 
 /// A failed request.
@@ -28,6 +29,9 @@ pub enum Cause {
     /// There was no usable answer.
     #[error("{0}")]
     Unreachable(String),
+    /// The kubeconfig's credential plugin gave no credentials.
+    #[error("{0}")]
+    Login(String),
     /// The write was not sent, since this process may have lost its lock.
     #[error("this run could not renew its lock in time")]
     Fenced,
@@ -56,6 +60,28 @@ impl Error {
         let root = std::iter::successors(error.source(), |error| error.source()).last();
         let root = root.map_or_else(|| error.to_string(), ToString::to_string);
         Self { action, cause: Cause::Unreachable(format!("{server}: {root}")) }
+    }
+
+    /// The client's own messages quote a credential plugin's output and environment.
+    pub(crate) fn of_client(config: &kube::Config, action: String, error: &kube::Error) -> Self {
+        let first: &(dyn std::error::Error + 'static) = error;
+        let login = std::iter::successors(Some(first), |error| error.source())
+            .find_map(|it| it.downcast_ref::<AuthError>());
+        let Some((exec, error)) = config.auth_info.exec.as_ref().zip(login) else {
+            return Self::unreachable(config.cluster_url.to_string().trim_end_matches('/'), action, error);
+        };
+        let what = match error {
+            AuthError::AuthExecStart(cause) => {
+                format!("can't be run: {cause}\n{}", exec.install_hint.as_deref().unwrap_or_default())
+            }
+            AuthError::AuthExecRun { out, .. } => {
+                format!("failed with {}\n{}", out.status, String::from_utf8_lossy(&out.stderr))
+            }
+            AuthError::AuthExecParse(_) => "printed no ExecCredential".to_owned(),
+            other => format!("failed: {other}"),
+        };
+        let command = exec.command.as_deref().unwrap_or_default();
+        Self { action, cause: Cause::Login(format!("the credential plugin {command} {}", what.trim_end())) }
     }
 
     /// The HTTP status, if the server answered.

@@ -3,6 +3,7 @@
 mod client;
 mod error;
 mod list;
+mod observer;
 mod operators;
 
 use std::pin::Pin;
@@ -18,6 +19,7 @@ use serde_json::{Value, json};
 
 pub use self::error::{Cause, Error};
 pub use self::list::{Listing, Query};
+pub use self::observer::{Exchange, observe};
 
 /// The result of a request.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -46,9 +48,9 @@ impl Api {
         // Only 429 is tried again here. The client would also hide, for minutes, a webhook or a Flink that is down.
         (config.default_retry, config.connect_timeout) = (false, Some(Duration::from_secs(10)));
         let server: Arc<str> = config.cluster_url.to_string().trim_end_matches('/').into();
-        let client = client::Renewing::new(config)
+        let client = client::Renewing::new(config.clone())
             .map(Arc::new)
-            .map_err(|error| Error::unreachable(&server, "connect".into(), &error))?;
+            .map_err(|error| Error::of_client(&config, "connect".into(), &error))?;
         Ok(Self {
             client,
             server,
@@ -111,9 +113,11 @@ impl Api {
                 {
                     return Err(Error { action: action(), cause: Cause::Fenced });
                 }
-                let client = self.client.current().map_err(|error| unreachable(&error))?;
+                let failed = |error| Error::of_client(&self.client.config, action(), &error);
+                let (client, started) = (self.client.current().map_err(failed)?, std::time::Instant::now());
                 let response = client.send(request.clone().map(Into::into)).await;
-                let (head, body) = response.map_err(|error| unreachable(&error))?.into_parts();
+                observer::tell(&self.server, &request, response.as_ref().ok(), started.elapsed());
+                let (head, body) = response.map_err(failed)?.into_parts();
                 let body = body.collect().await.map_err(|error| unreachable(&error))?.to_bytes();
                 match head.status {
                     StatusCode::TOO_MANY_REQUESTS => {

@@ -44,6 +44,7 @@ pub struct Listing {
     accept: &'static str,
     /// `None` after the last page.
     next: Option<String>,
+    may_be_absent: bool,
 }
 
 #[derive(Deserialize)]
@@ -66,7 +67,14 @@ impl Api {
         let url =
             format!("{}?limit={}&labelSelector={}", address.url(), query.page_size, escape(query.labels));
         let accept = if query.metadata_only { METADATA } else { JSON };
-        Listing { api: self.clone(), address: address.clone(), url, accept, next: Some(String::new()) }
+        Listing {
+            api: self.clone(),
+            address: address.clone(),
+            url,
+            accept,
+            next: Some(String::new()),
+            may_be_absent: true,
+        }
     }
 
     /// A whole list.
@@ -80,6 +88,11 @@ impl Api {
 }
 
 impl Listing {
+    /// The same list of a kind that is known to be served, so that "not found" is an error and not "no objects".
+    pub fn served(self) -> Self {
+        Self { may_be_absent: false, ..self }
+    }
+
     /// The next page. Every object has its `apiVersion` and `kind`, which the server leaves out for built-in kinds.
     pub async fn next(&mut self) -> Result<Option<Vec<Value>>> {
         let Some(position) = self.next.take() else { return Ok(None) };
@@ -92,7 +105,11 @@ impl Listing {
             Err(Error { cause: Cause::Expired(position), .. }) => from(&position).await,
             answer => answer,
         };
-        let answer = if position.is_empty() { absent_if_not_found(answer)? } else { Some(answer?) };
+        let answer = if position.is_empty() && self.may_be_absent {
+            absent_if_not_found(answer)?
+        } else {
+            Some(answer?)
+        };
         let Some(answer) = answer else { return Ok(None) };
         let page: Page = serde_json::from_slice(&answer)
             .map_err(|error| Error::unreachable(&self.api.server, action(), &error))?;

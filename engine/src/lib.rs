@@ -13,7 +13,7 @@
 pub mod address;
 pub mod convert;
 pub mod crd;
-pub mod credentials;
+pub mod disclosure;
 pub mod gitops;
 pub mod guard;
 pub mod manifest;

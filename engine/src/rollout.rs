@@ -4,15 +4,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::address::Address;
+use crate::convert::stash::STATUS_STASH;
 use crate::gitops::Owner;
 use crate::guard::{self, Request, catalogue};
 use crate::names;
 use crate::object::{Object, remove, set};
 use crate::operators::apache::{View, keys};
 use crate::operators::edit::Edit;
+use crate::operators::flinkcluster::control::CONTROL;
 use crate::operators::settings::{BACKEND, CLAIM_MODE, flatten};
 use crate::operators::{Job, Kind, Role, SavepointFormat, State, Ticket};
 use crate::plan::Installers;
+use crate::plan::as_manifest;
 use crate::report::rules::{error, warning};
 use crate::report::{Finding, Rule, Severity};
 use crate::rules::Rules;
@@ -101,6 +104,7 @@ pub struct Rollout {
     /// What differs.
     pub edit: Edit,
     /// The same with values, as a diff in which credentials are masked.
+    #[serde(skip)]
     pub diff: String,
     /// How.
     pub strategy: Strategy,
@@ -171,6 +175,16 @@ impl Rollout {
         object
     }
 
+    /// A new object for `manifest`, with what others than its installers have put on the job's object, `old`.
+    pub fn successor(&self, manifest: &Value, old: &Value) -> Value {
+        let mut object = as_manifest(self.replacing(manifest, old));
+        remove(&mut object, &["metadata", "finalizers"]);
+        for key in [names::STOPPED, names::RETIRED, STATUS_STASH, CONTROL, guard::OVERRIDE] {
+            remove(&mut object, &["metadata", "annotations", key]);
+        }
+        object
+    }
+
     /// Whether an autoscaler may restart the new job.
     pub fn is_autoscaled(&self) -> bool {
         self.view(&self.target).config_is(&keys::AUTOSCALER, "true")
@@ -183,7 +197,7 @@ impl Rollout {
 
     /// The other colour's object. Its own name gives it its own HA identity.
     pub fn colour(&self, savepoint: Option<&str>) -> Value {
-        let mut colour = self.target.clone();
+        let mut colour = self.successor(&self.target, &self.live);
         set(&mut colour, &["metadata", "name"], self.other().name);
         set(&mut colour, &["metadata", "annotations", names::JOB], self.name.as_str());
         set(&mut colour, &["spec", "job", "state"], "running");

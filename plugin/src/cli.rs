@@ -19,6 +19,9 @@ use crate::connection::Connection;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Show values that may be credentials
+    #[arg(long, global = true)]
+    pub reveal: bool,
     #[command(flatten)]
     pub connection: Connection,
 }

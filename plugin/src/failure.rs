@@ -115,7 +115,7 @@ impl From<flink_api::Error> for Failure {
                 (Exit::CouldNotRun, "Check that the cluster is up, and that this is the right --context.")
             }
             Cause::Fenced => (Exit::CouldNotRun, "See whether another run took over: kubectl flink status"),
-            Cause::Refused(401, _) => (Exit::CouldNotRun, "Log in to the cluster again."),
+            Cause::Login(_) | Cause::Refused(401, _) => (Exit::CouldNotRun, "Log in to the cluster again."),
             _ if error.is_forbidden() => (
                 Exit::CouldNotRun,
                 "Ask for this right. manifests/roles has the roles that this plugin needs.",

@@ -9,9 +9,9 @@ use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::crd::is_crd;
 use flink_engine::manifest::{self, Manifest};
-use flink_engine::object::Object;
+use flink_engine::object::{Object, digest};
 use flink_engine::operators::Operator;
-use flink_engine::plan::HelmRun;
+use flink_engine::plan::{HelmRun, Rendered, probe};
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
@@ -129,21 +129,9 @@ impl Helm {
                 .chain(["--", name, chart].map(str::to_owned)),
         );
 
-        let mut trial = arguments.clone();
-        trial.splice(
-            trial.len() - 3..trial.len() - 3,
-            ["--dry-run=server", "--output=json"].map(str::to_owned),
-        );
-        let output = self
-            .call(&trial)
-            .await
-            .map_err(|failure| Failure::cannot(failure.message, "Check the chart and Helm's flags."))?;
-        // A chart from a registry is announced on the same stream.
-        let start = output.iter().position(|byte| *byte == b'{').unwrap_or_default();
-        let rendered: Value = serde_json::from_slice(&output[start..])
-            .map_err(|error| manifest::Error::new("helm's output", error))?;
-        let mut templated =
-            input::checked(manifest::parse(chart, rendered.text(&["manifest"]).as_bytes())?, chart)?;
+        let rendered = self.try_out(&arguments).await?;
+        let mut templated = templated(chart, &rendered)?;
+        let digests = digests(chart, &rendered, &templated);
         // Helm adds these as it applies, not as it renders.
         let ownership = json!({"metadata": {
             "labels": {"app.kubernetes.io/managed-by": "Helm"},
@@ -179,8 +167,40 @@ impl Helm {
             deployed,
             arguments,
             kept: Vec::new(),
+            rendered: Some(digests),
         };
         Ok(Render { run, crds, templated })
+    }
+
+    /// The release that `helm upgrade` with these arguments would make.
+    async fn try_out(&self, arguments: &[String]) -> Result<Value> {
+        let (flags, operands) = arguments.split_at(arguments.len().saturating_sub(3));
+        let trial = [flags, &["--dry-run=server", "--output=json"].map(str::to_owned), operands].concat();
+        let output = self
+            .call(&trial)
+            .await
+            .map_err(|failure| Failure::cannot(failure.message, "Check the chart and Helm's flags."))?;
+        // A chart from a registry is announced on the same stream.
+        let start = output.iter().position(|byte| *byte == b'{').unwrap_or_default();
+        Ok(serde_json::from_slice(&output[start..])
+            .map_err(|error| manifest::Error::new("helm's output", error))?)
+    }
+
+    /// Fails unless an upgrade would still write what was judged. Helm reads the chart and the values anew each time.
+    pub async fn check_render(&self, api: &Api, run: &HelmRun) -> Result<()> {
+        let Some(chart) = run.arguments.last().filter(|_| run.arguments[0] == "upgrade") else {
+            return Ok(());
+        };
+        forget_killed(api, run).await?;
+        let rendered = self.try_out(&run.arguments).await?;
+        let templated = templated(chart, &rendered)?;
+        if run.rendered.as_ref().is_some_and(|judged| *judged != digests(chart, &rendered, &templated)) {
+            let failure = Failure::failed(
+                "the chart or its values have changed since the plan was made, so Helm was not run",
+            );
+            return Err(failure.next("Put them back, or plan anew with --replace-unfinished."));
+        }
+        self.refuse_drops(api, (&run.namespace, &run.release), run.deployed, &templated).await
     }
 
     /// Helm deletes what the last deployed revision has and the new one lacks, unless the live object says to keep it.
@@ -217,19 +237,63 @@ impl Helm {
         Ok(())
     }
 
-    /// Runs Helm, also if an earlier try seems to have got through: Helm may have rolled that one back by itself.
-    pub async fn run(&self, api: &Api, run: &HelmRun) -> Result<()> {
-        // A Helm that we started was killed, and no other runs until its record is gone.
-        let latest = revisions(api, &run.namespace, &run.release).await?.pop();
-        if let Some(killed) = latest.filter(|it| it.number > run.revision && it.is_pending()) {
-            api.delete(&killed.secret).await?;
-        }
+    /// Does what must come before [`Self::run`].
+    pub async fn prepare(&self, api: &Api, run: &HelmRun) -> Result<()> {
+        forget_killed(api, run).await?;
+        self.check_render(api, run).await?;
         for address in &run.kept {
             if api.get(address).await?.is_some() {
                 api.patch(address, &json!({"metadata": {"annotations": {POLICY: "keep"}}})).await?;
             }
         }
+        Ok(())
+    }
+
+    /// Runs Helm, also if an earlier try seems to have got through: Helm may have rolled that one back by itself.
+    pub async fn run(&self, run: &HelmRun) -> Result<()> {
         self.call(&run.arguments).await.map(drop)
+    }
+}
+
+/// If a Helm that we started was killed, no other runs until its record is gone.
+async fn forget_killed(api: &Api, run: &HelmRun) -> Result<()> {
+    let latest = revisions(api, &run.namespace, &run.release).await?.pop();
+    if let Some(killed) = latest.filter(|it| it.number > run.revision && it.is_pending()) {
+        api.delete(&killed.secret).await?;
+    }
+    Ok(())
+}
+
+fn templated(chart: &str, rendered: &Value) -> Result<Vec<Manifest>> {
+    input::checked(manifest::parse(chart, rendered.text(&["manifest"]).as_bytes())?, chart)
+}
+
+fn digests(chart: &str, rendered: &Value, templated: &[Manifest]) -> Rendered {
+    let files = |kind| {
+        rendered.list(&["chart", kind]).iter().map(|it| [&it["name"], &it["data"]]).collect::<Vec<_>>()
+    };
+    let own = json!([
+        rendered["chart"]["metadata"],
+        rendered["chart"]["values"],
+        files("templates"),
+        files("files")
+    ]);
+    // Helm's output leaves out the charts that this one depends on.
+    let dependencies =
+        walkdir::WalkDir::new(Path::new(chart).join("charts")).follow_links(true).sort_by_file_name();
+    let dependencies: Vec<_> = dependencies
+        .into_iter()
+        .flatten()
+        .filter_map(|file| std::fs::read(file.path()).ok())
+        .map(|bytes| digest(&BASE64_STANDARD.encode(bytes).into()))
+        .collect();
+    let outline = templated.iter().map(|it| &it.object).map(|object| {
+        let schemas = is_crd(object).then(|| &object["spec"]["versions"]);
+        json!([object.title(), schemas, probe::images(object)])
+    });
+    Rendered {
+        inputs: digest(&json!([own, dependencies, rendered["config"]])),
+        outline: digest(&outline.collect()),
     }
 }
 

@@ -41,26 +41,69 @@ fn files(path: &Path, recursive: bool, into: &mut Vec<PathBuf>) -> Result<()> {
         into.push(path.to_owned());
         return Ok(());
     }
-    let entries = std::fs::read_dir(path).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
-    let mut entries = entries.map_err(|error| unreadable(path, error))?;
-    entries.sort_by_key(std::fs::DirEntry::path);
-    for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
-        let path = entry.path();
-        let is_manifest = path
-            .extension()
-            .is_some_and(|it| ["yaml", "yml", "json"].iter().any(|known| it.eq_ignore_ascii_case(known)));
-        let descends = recursive && entry.file_type().is_ok_and(|kind| kind.is_dir());
-        if descends
-            || (is_manifest && !path.is_dir() && path.file_stem().is_some_and(|it| it != "kustomization"))
-        {
-            files(&path, recursive, into)?;
+    let walk = walkdir::WalkDir::new(path).follow_links(true).min_depth(1).max_depth(if recursive {
+        usize::MAX
+    } else {
+        1
+    });
+
+    for entry in walk.sort_by_file_name().into_iter().filter_entry(|entry| !is_hidden(entry.path())) {
+        match entry {
+            Ok(entry) if entry.file_type().is_dir() || !is_manifest(entry.path()) => {}
+            Ok(entry) => into.push(entry.into_path()),
+            // What a link back to a folder above leads to is read anyway, and an editor's lock file leads nowhere.
+            Err(error) if error.loop_ancestor().is_some() || error.path().is_some_and(is_hidden) => {}
+            Err(error) if !recursive && error.depth() > 0 && !error.path().is_some_and(is_manifest) => {}
+            Err(error) => {
+                let path = error.path().unwrap_or(path).to_owned();
+                return Err(unreadable(
+                    &path,
+                    error.into_io_error().unwrap_or_else(|| std::io::ErrorKind::Other.into()),
+                ));
+            }
         }
     }
     Ok(())
 }
 
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+fn is_manifest(path: &Path) -> bool {
+    let is_known = |extension: &std::ffi::OsStr| {
+        ["yaml", "yml", "json"].iter().any(|it| extension.eq_ignore_ascii_case(it))
+    };
+    path.extension().is_some_and(is_known) && path.file_stem().is_some_and(|it| it != "kustomization")
+}
+
+/// The objects in each of `paths`. An empty list is an answer, but an empty file is what a failed dump leaves.
+pub fn dumps(paths: &[PathBuf]) -> Result<Vec<Manifest>> {
+    let mut all = Vec::new();
+    for path in paths {
+        let (objects, has_document) = read(std::slice::from_ref(path), true)?;
+        if !has_document {
+            return Err(Failure::cannot(
+                format!("{} is empty, so no object was judged", name_of(path)),
+                "Check the command that wrote it. For no objects, give an empty List.",
+            ));
+        }
+        all.extend(objects);
+    }
+    Ok(all)
+}
+
+fn name_of(file: &Path) -> String {
+    if file == Path::new("-") { "standard input".to_owned() } else { file.display().to_string() }
+}
+
 /// The objects in `paths`, of which there may be none.
 pub fn objects(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>> {
+    Ok(read(paths, recursive)?.0)
+}
+
+/// Those, and whether there is any document, be it an empty list.
+fn read(paths: &[PathBuf], recursive: bool) -> Result<(Vec<Manifest>, bool)> {
     let mut all = Vec::new();
     for path in paths {
         let before = all.len();
@@ -72,10 +115,9 @@ pub fn objects(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>> {
             ));
         }
     }
-    let mut manifests = Vec::new();
+    let (mut manifests, mut has_document) = (Vec::new(), false);
     for file in all {
-        let name =
-            if file == Path::new("-") { "standard input".to_owned() } else { file.display().to_string() };
+        let name = name_of(&file);
         let content = bytes(&file)?;
         manifests.extend(manifest::parse(&name, &content).map_err(|error| match Failure::from(error) {
             failure if content.windows(3).any(|it| it == b"{{-" || it == b"{{ ") => {
@@ -86,8 +128,10 @@ pub fn objects(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>> {
             }
             failure => failure,
         })?);
+        has_document =
+            has_document || !manifests.is_empty() || !manifest::values(&name, &content)?.is_empty();
     }
-    Ok(manifests)
+    Ok((manifests, has_document))
 }
 
 /// The manifests of a release: at least one, each with a name, and no object in two versions.

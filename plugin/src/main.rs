@@ -11,6 +11,7 @@ mod failure;
 mod helm;
 mod input;
 mod jobs;
+mod output;
 mod planner;
 mod render;
 mod run;
@@ -33,5 +34,11 @@ async fn main() -> ExitCode {
         commands::completion::answer(words.collect()).await;
         return ExitCode::SUCCESS;
     }
-    commands::run(cli::Cli::parse()).await.unwrap_or_else(failure::Failure::report).into()
+    let cli = cli::Cli::parse();
+    output::begin(cli.command.format());
+    if cli.reveal {
+        ui::reveal_secrets();
+    }
+    let outcome = commands::run(cli.command, &cli.connection).await;
+    output::end(outcome.and_then(|exit| cli.connection.check_warnings().map(|()| exit))).into()
 }

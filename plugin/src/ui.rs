@@ -1,15 +1,16 @@
 //! All output. Results go to stdout; progress, hints and errors to stderr.
 
 use std::io::{IsTerminal, Write};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
-use flink_engine::credentials::redact;
+use flink_engine::disclosure::{self, Secrets};
 use indicatif::{MultiProgress, ProgressBar};
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
+use crate::output;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -20,10 +21,28 @@ pub const YELLOW: Style = AnsiColor::Yellow.on_default();
 /// Draws nothing without a terminal.
 static LIVE: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+static SECRETS: OnceLock<Secrets> = OnceLock::new();
+
+pub fn reveal_secrets() {
+    let _ = SECRETS.set(Secrets::Revealed);
+}
+
+pub fn secrets() -> Secrets {
+    SECRETS.get().copied().unwrap_or(Secrets::Hidden)
+}
+
+/// Every text passes through here on its way out, in every format.
+pub fn redact(text: &str) -> String {
+    if secrets() == Secrets::Revealed { text.to_owned() } else { disclosure::redact(text) }
+}
+
+/// Whether a terminal would act on the character instead of showing it.
+fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Makes text from files and clusters safe for one line of a terminal.
 pub fn clean(text: &str) -> String {
-    let is_unsafe =
-        |it: char| it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     redact(text)
         .chars()
         .map(|it| if is_unsafe(it) { it.escape_default().to_string() } else { it.to_string() })
@@ -56,22 +75,36 @@ fn fill(width: usize, text: &str, first: &str, rest: &str) -> String {
     textwrap::fill(&clean(text), options.initial_indent(first).subsequent_indent(rest)) + "\n"
 }
 
-/// A reader that has gone away is no reason to stop an upgrade, or to complain.
+/// Prints a result for people. Where standard output is for a program, it goes with the messages.
 pub fn print(text: &str) -> bool {
-    LIVE.suspend(|| anstream::stdout().write_all(text.as_bytes())).is_ok()
+    if output::is_data() {
+        eprint(text);
+        return true;
+    }
+    output::wrote(LIVE.suspend(|| anstream::stdout().write_all(text.as_bytes())))
 }
 
 /// Prints data as it is, past the filter that takes colours out.
 pub fn print_data(text: &str) -> bool {
-    std::io::stdout().write_all(text.as_bytes()).is_ok()
+    let mut stdout = std::io::stdout();
+    output::wrote(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
 }
 
 pub fn json(value: &impl Serialize) -> String {
-    serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
+    let mut text = String::new();
+    for character in serde_json::to_string_pretty(value).unwrap_or_default().chars() {
+        match character {
+            it if it != '\n' && is_unsafe(it) => text += &format!("\\u{:04x}", u32::from(it)),
+            it => text.push(it),
+        }
+    }
+    text + "\n"
 }
 
 pub fn yaml(value: &impl Serialize) -> String {
-    serde_saphyr::to_string(value).unwrap_or_default()
+    let text = serde_saphyr::to_string(value).unwrap_or_default();
+    // The writer leaves marks of text direction as they are. JSON is YAML too.
+    if text.contains(|it: char| is_unsafe(it) && !it.is_whitespace()) { json(value) } else { text }
 }
 
 pub fn manifests(objects: &[serde_json::Value]) -> String {
@@ -126,7 +159,7 @@ pub fn confirm(question: &str) -> Result<()> {
             "Pass --yes to go ahead.",
         ));
     }
-    if !std::io::stdout().is_terminal() {
+    if !std::io::stdout().is_terminal() && !output::is_data() {
         note("What is to be done went to standard output, which is not this terminal.");
     }
     eprint(&format!("{BOLD}{question}{BOLD:#} [y/N] "));

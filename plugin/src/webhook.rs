@@ -83,6 +83,20 @@ impl Webhook {
             .map_err(|error| silent(format!("its answer is not a verdict: {error}")))
     }
 
+    /// `rules`, and whatever else a managed webhook has been given.
+    pub async fn with_own_rules(&self, api: &Api, rules: &Rules) -> Result<Rules> {
+        if !self.is_managed() || rules.source.is_empty() {
+            return Ok(rules.clone());
+        }
+        let holder = api.get(&names::rules_file()).await?.unwrap_or_default();
+        rules.joined_with(holder.text(&["data", names::RULES_KEY])).map_err(|error| {
+            Failure::cannot(
+                format!("the rules don't fit those that the webhook has: {error}"),
+                "Put both in one file, and give it to kubectl flink install --rules first.",
+            )
+        })
+    }
+
     /// Gives a managed webhook the user's rules, with the rights that they need, and waits until it has them.
     pub async fn publish_rules(&self, api: &Api, rules: &Rules) -> Result<()> {
         for (address, object) in rules_objects(rules) {

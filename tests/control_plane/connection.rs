@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use flink_tests::fixtures::{self, apache_crds, job};
-use flink_tests::{Cluster, Process, eventually};
+use flink_tests::{Cluster, Outcome, Process, eventually};
 use k8s_openapi::jiff::Timestamp;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
@@ -55,4 +55,79 @@ fn a_certificate_from_an_exec_plugin_is_renewed() {
     eventually("the first certificate has ended", || Timestamp::now().as_second() > end + 1);
     cluster.store(&job("later"));
     eventually("it still watches", || std::fs::read_to_string(&log).unwrap().contains("default/later"));
+}
+
+#[test]
+fn a_list_of_kubeconfigs_skips_what_is_missing_and_never_means_the_pods_cluster() {
+    let cluster = Cluster::bare();
+    let history = |list: &str| {
+        let mut command = cluster.command("kubectl-flink");
+        let pod = [("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", "1")];
+        Outcome::of(command.envs(pod).env("KUBECONFIG", list).arg("history"))
+    };
+    let (missing, empty) = (cluster.path("missing"), cluster.file("empty", ""));
+    history(&format!("{}:{empty}::{}", missing.display(), cluster.kubeconfig.display())).exits(0);
+    history(&missing.display().to_string())
+        .exits(2)
+        .says("there is no kubeconfig at")
+        .never_says("pod's own");
+    history(&empty).exits(2).says("no context is selected");
+}
+
+#[test]
+fn flags_mean_what_they_mean_to_kubectl() {
+    let cluster = Cluster::bare();
+    for flag in ["--as-group=viewers", "--as-uid=7"] {
+        cluster.flink(&["history", flag]).exits(2).says("without a user");
+    }
+    cluster.flink(&["history", "--as=someone"]).exits(2).says("someone");
+    cluster.flink(&["history", "--as=someone", "--as-group=system:masters"]).exits(0);
+    let unset = ["--context=", "--kubeconfig=", "--namespace=", "--as=", "--token=", "--server="];
+    cluster
+        .flink(&[&["status", "--cache-dir=/nonexistent", "--disable-compression"], &unset[..]].concat())
+        .exits(0);
+    cluster
+        .flink(&["history", "-v=6"])
+        .exits(0)
+        .says("GET /api/v1/namespaces/kubectl-flink/secrets")
+        .never_says("loopback-administrator");
+    cluster
+        .flink(&["history", "-s", cluster.api.server().trim_start_matches("https://")])
+        .exits(1)
+        .says("HTTP request to an HTTPS server");
+
+    let ca = format!("--certificate-authority={}", cluster.path("api-ca.crt").display());
+    let mut without_file = flink_tests::program("kubectl-flink");
+    Outcome::of(without_file.args([
+        "history",
+        "-s",
+        cluster.api.server(),
+        &ca,
+        "--token=loopback-administrator",
+    ]))
+    .exits(0);
+
+    let mut crds = apache_crds("1.15.0");
+    crds[0]["spec"]["versions"][0]["deprecated"] = true.into();
+    cluster.install(&crds);
+    cluster.flink(&["status"]).exits(0);
+    cluster.flink(&["status", "--warnings-as-errors"]).exits(1).says("is deprecated");
+}
+
+#[test]
+fn a_fault_in_the_credentials_names_its_cause_and_no_secret() {
+    let cluster = Cluster::bare();
+    let with = |user| {
+        cluster.flink(&["history", "--kubeconfig", &with_user(&cluster, user)]).exits(2).never_says("hunter2")
+    };
+    with(exec_plugin(&cluster, "echo hunter2; echo session expired >&2; exit 3"))
+        .says("exec-plugin failed")
+        .says("session expired");
+    with(exec_plugin(&cluster, "echo 'token: [hunter2'")).says("printed no ExecCredential");
+    let absent = json!({"exec": {"command": "no-such-login", "installHint": "Ask the platform team.", "env": [{"name": "KEY", "value": "hunter2"}]}});
+    with(fixtures::patched(&exec_plugin(&cluster, ""), absent))
+        .says("no-such-login")
+        .says("Ask the platform team.");
+    let broken = cluster.file("broken", "users:\n- name: a\n  user:\n    token: hunter2\n   oops: [\n");
+    cluster.flink(&["history", "--kubeconfig", &broken]).exits(2).says("at line 5").never_says("hunter2");
 }

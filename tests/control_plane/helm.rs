@@ -162,3 +162,25 @@ fn writes_the_charts_pull_secret_before_the_probe_and_can_leave_crds_for_later()
     assert!(!has_new_crd(&cluster));
     helm(&cluster, &["get", "manifest", "flink"]).exits(0).says("name: registry");
 }
+
+#[test]
+fn a_chart_that_changed_after_the_plan_is_not_applied() {
+    let (cluster, stage) = installed(true);
+    let new = chart(&cluster, "1.15.0", &apache("1.15.0"), true);
+    let arguments = quickly(&["upgrade", "--chart", &new, "--lock-seconds=1"]);
+    let digest = || {
+        cluster.flink(&["upgrade", "--chart", &new, "--dry-run", "-o", "json"]).exits(0).json()["digest"]
+            .take()
+    };
+    let before = digest();
+    cluster.file("chart-1.15.0/templates/NOTES.txt", "Read me.");
+    assert_ne!(digest(), before);
+
+    drop(flink_tests::Process::until(cluster.command("kubectl-flink").args(&arguments), "[1/").unwrap());
+    cluster.file("chart-1.15.0/templates/crds.yaml", "");
+    cluster.flink(&arguments).exits(1).says("the chart or its values have changed");
+    assert_eq!(statuses(&cluster), ["operator-1.13.0 deployed"]);
+    chart(&cluster, "1.15.0", &apache("1.15.0"), true);
+    cluster.flink(&arguments).exits(0);
+    assert!(has_new_crd(&cluster) && !stage.has_harmed_a_job());
+}

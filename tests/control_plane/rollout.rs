@@ -217,3 +217,29 @@ fn a_killed_flink_cluster_rollout_ends_with_one_job() {
         "--strategy=savepoint",
     );
 }
+
+#[test]
+fn a_new_object_keeps_what_others_put_on_the_old() {
+    let workers = json!({"spec": {"taskManager": {"deploymentType": "Deployment"}}});
+    let cases = [
+        (apache("1.15.0"), job("counter"), json!({}), "--strategy=blue-green"),
+        (fixtures::spotify("v0.5.9"), fixtures::flink_cluster("counter"), workers, "--strategy=savepoint"),
+    ];
+    for (release, old, change, strategy) in cases {
+        let (cluster, stage) = Stage::running(&release, std::slice::from_ref(&old));
+        let name = format!("{}/counter", old.kind());
+        cluster.kubectl(&["label", &name, "kubectl-flink.dev/protected=true"]).exits(0);
+        cluster.kubectl(&["annotate", &name, "pager=ads"]).exits(0);
+        let uid = cluster.get(&address(&old)).uid().to_owned();
+        for (image, strategy) in [("second", strategy), ("third", "--strategy=savepoint")] {
+            roll(&cluster, &with_image(&patched(&old, change.clone()), image), &[strategy]).exits(0);
+            let now = cluster.get(&address(&old).named(&stage.running_jobs()[0]));
+            assert_ne!(now.uid(), uid);
+            assert_eq!(
+                [now.label("kubectl-flink.dev/protected"), now.annotation("pager")],
+                ["true", "ads"],
+                "{image}"
+            );
+        }
+    }
+}

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flink_engine::address::Address;
+use flink_engine::names;
 use flink_engine::object::Object;
 use flink_tests::fixtures::{self, address, job, patched};
 use flink_tests::node::Node;
@@ -127,4 +128,74 @@ fn a_rolling_restart_and_a_new_ca_fail_no_request() {
             node.list(&Address::core("pods").within("kubectl-flink"), "").is_empty().then_some(())
         });
     }
+}
+
+#[test]
+fn the_path_that_an_error_shows_tells_nothing_and_an_upgrade_keeps_the_installed_rules() {
+    let node = Node::start();
+    node.install(&fixtures::apache_crds("1.15.0"));
+    let [session, guest] = fixtures::session("session", "guest")
+        .map(|it| node.store(&fixtures::reconciled(&it, "RUNNING", None)));
+    let hooks = || node.get(&names::guard_configuration())["webhooks"].take();
+    let path_of = |name: &str| {
+        let hook = hooks()
+            .list(&[])
+            .iter()
+            .find(|hook| hook["name"] == format!("{name}.kubectl-flink.dev"))
+            .unwrap()
+            .clone();
+        hook.text(&["clientConfig", "service", "path"]).to_owned()
+    };
+    let forged = |path: &str, operation: &str, old: &Value| {
+        let request = json!({"uid": "1", "operation": operation, "oldObject": old, "userInfo": {"username": "someone"}});
+        let review =
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+        let answer =
+            node.call(node.api.post_path(&format!("{}{path}", names::webhook_proxy()), &review, "ask"));
+        answer.map_or_else(|error| error.to_string(), |answer| answer.to_string())
+    };
+    let crd = node.get(&address(&fixtures::apache_crds("1.15.0")[1]));
+    let namespace = node.get(&Address::core("namespaces").named("default"));
+    let guessed = patched(&session, json!({"metadata": {"uid": "guessed"}}));
+    for subject in [&crd, &namespace, &guessed] {
+        assert!(forged(&path_of("crds"), "DELETE", subject).contains(guest.name()), "{}", subject.title());
+        assert!(!forged(&path_of("edits"), "DELETE", subject).contains(guest.name()), "{}", subject.title());
+    }
+    assert!(forged(&path_of("edits"), "DELETE", &session).contains(guest.name()));
+
+    // The first release had one path for all entries.
+    let (exposed, mut configuration) = (path_of("crds"), node.get(&names::guard_configuration()));
+    for hook in configuration["webhooks"].as_array_mut().unwrap() {
+        hook["clientConfig"]["service"]["path"] = exposed.as_str().into();
+    }
+    node.call(node.api.replace(&names::guard_configuration(), &configuration)).unwrap();
+    within(60, "the path is replaced", || (path_of("crds") != exposed).then_some(()));
+    within(60, "the old one is refused", || forged(&exposed, "DELETE", &crd).contains("404").then_some(()));
+
+    let looms = |version, field: &str| {
+        fixtures::crd(
+            "mill.example",
+            "Loom",
+            version,
+            json!({"spec": {"type": "object", "properties": {field: {"type": "string"}}}}),
+        )
+    };
+    node.install(&[looms("v1", "width")]);
+    node.flink(&[
+        "install",
+        "--image",
+        flink_tests::node::IMAGE,
+        "--rules",
+        &node.file("own.yaml", "guardedGroups: [kept.example]"),
+    ])
+    .exits(0);
+    let conversions = "conversions: [{crd: looms.mill.example, from: v1, to: v2, steps: [{move: {from: .spec.width, to: .spec.span}}]}]";
+    node.upgrade(&[looms("v2", "span")], &["--rules", &node.file("upgrade.yaml", conversions)]).exits(0);
+    let published = node.get(&names::rules_file())["data"].to_string();
+    assert!(published.contains("kept.example") && published.contains("looms.mill.example"), "{published}");
+    let old = node.store(&json!({"apiVersion": "mill.example/v1", "kind": "Loom", "metadata": {"name": "a", "namespace": "default"}, "spec": {"width": "1"}}));
+    assert_eq!(
+        node.get(&address(&patched(&old, json!({"apiVersion": "mill.example/v2"}))))["spec"],
+        json!({"span": "1"})
+    );
 }

@@ -76,7 +76,17 @@ fn is_upgraded_suspended_and_rolled_out(job: &str) {
     assert_settings(&node, &counter, &restored);
     assert_eq!(policies(), own_policies);
 
-    node.submit(&["delete", "--cascade=foreground"], std::slice::from_ref(&next)).exits(0);
+    node.submit(&["delete"], std::slice::from_ref(&next)).exits(0);
+    // The operator would take a revision of the deleted cluster for one of the new.
+    within(120, "its children are gone", || {
+        let kinds = [
+            Address::new("apps/v1", "controllerrevisions"),
+            Address::core("pods"),
+            Address::core("services"),
+        ];
+        let mut left = kinds.into_iter().flat_map(|kind| node.list(&kind.within("default"), ""));
+        left.all(|object| !object.name().starts_with("counter")).then_some(())
+    });
     node.start_jobs(std::slice::from_ref(&next));
     assert_settings(&node, &counter, &restored);
 }

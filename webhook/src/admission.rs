@@ -7,7 +7,9 @@ use axum::body::Bytes;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use flink_api::{Api, Query};
+use flink_engine::address::Address;
 use flink_engine::crd::is_crd;
+use flink_engine::guard::hooks::Audience;
 use flink_engine::guard::{self, Lookup, Request, catalogue, hooks, templates};
 use flink_engine::object::Object;
 use flink_engine::operators::settings::Settings;
@@ -27,28 +29,49 @@ const DEFAULTS_TIMEOUT: Duration = Duration::from_millis(1500);
 /// The findings that one answer spells out.
 const MOST_LINES: usize = 12;
 
-fn lookups(state: &State, may_look_up: bool) -> Option<Api> {
-    state.api.as_ref().filter(|_| may_look_up).map(|api| api.with_timeout(LOOKUP_TIMEOUT))
+fn lookups(state: &State, audience: Option<Audience>) -> Option<Api> {
+    audience.and(state.api.as_ref()).map(|api| api.with_timeout(LOOKUP_TIMEOUT))
 }
 
-pub async fn validate(state: &Arc<State>, body: Bytes, may_look_up: bool) -> Result<Reply, Refusal> {
-    let (rules, api) = (state.rules.get(), lookups(state, may_look_up));
+/// Whether the answer may tell of other objects. Anyone in `audience` could have made the review up.
+async fn may_tell(api: &Api, audience: Option<Audience>, request: &Request) -> flink_api::Result<bool> {
+    let subject = request.subject();
+    if audience == Some(Audience::Administrators) || subject.kind() == "Namespace" {
+        return Ok(audience == Some(Audience::Administrators));
+    }
+    if Family::of_group(subject.group()).is_none() {
+        return Ok(audience == Some(Audience::DeclaredWriters));
+    }
+    // Only someone who can see a job knows its UID.
+    let collection =
+        Address::new(subject.text(&["apiVersion"]), &format!("{}s", subject.kind().to_lowercase()));
+    let stored = api.list(&collection.within(subject.namespace()), Query::ALL.metadata()).await?;
+    let is_subject = |it: &Value| {
+        [subject, &request.old_object].iter().all(|told| (it.uid(), it.id()) == (told.uid(), told.id()))
+    };
+    Ok(stored.iter().any(is_subject))
+}
+
+pub async fn validate(state: &Arc<State>, body: Bytes, audience: Option<Audience>) -> Result<Reply, Refusal> {
+    let (rules, api) = (state.rules.get(), lookups(state, audience));
     let shared = rules.clone();
     let request = Arc::new(state.read(body, move |body| Request::to_validate(body, &shared)).await?);
     if is_crd(request.subject()) {
         let is_guarded = rules.guards(request.subject().name()) && !request.old_object.is_null();
         let is_ours = exemptions::is_run(&request, api.as_ref()).await;
         let findings = if is_guarded && !is_ours {
-            crd_guard::review(state, &request, api.as_ref()).await?
+            let api = api.as_ref().filter(|_| audience == Some(Audience::Administrators));
+            crd_guard::review(state, &request, api).await?
         } else {
             Vec::new()
         };
         return Ok(decide(state, &request, api.as_ref(), findings, None).await);
     }
-    let (facts, unseen) = match look_up(api.as_ref(), guard::lookups(&request, &rules)).await {
-        Ok(facts) => (facts, None),
-        Err(unseen) => (Vec::new(), Some(unseen)),
-    };
+    let (facts, unseen) =
+        match look_up(api.as_ref(), audience, &request, guard::lookups(&request, &rules)).await {
+            Ok(facts) => (facts, None),
+            Err(unseen) => (Vec::new(), Some(unseen)),
+        };
     let mut findings = guard::review(&request, &rules, &facts, &Settings::NONE);
     // Only a denial is worth the look at the operator's defaults.
     if findings.iter().any(|finding| finding.severity == Severity::Error)
@@ -70,7 +93,7 @@ async fn with_defaults(api: Option<&Api>, object: &Value) -> Option<Job> {
 }
 
 /// A referrer that was created before its template gets its pin from `/mutate`, on a write that changes nothing.
-fn pin_later(api: Api, referrers: Vec<flink_engine::address::Address>) {
+fn pin_later(api: Api, referrers: Vec<Address>) {
     if referrers.is_empty() {
         return;
     }
@@ -87,7 +110,12 @@ fn pin_later(api: Api, referrers: Vec<flink_engine::address::Address>) {
     });
 }
 
-async fn look_up(api: Option<&Api>, lookups: Vec<Lookup>) -> Result<Vec<Value>, Finding> {
+async fn look_up(
+    api: Option<&Api>,
+    audience: Option<Audience>,
+    request: &Request,
+    lookups: Vec<Lookup>,
+) -> Result<Vec<Value>, Finding> {
     let (mut facts, deadline) = (Vec::new(), Instant::now() + LOOKUP_TIMEOUT);
     for Lookup { address, labels } in lookups {
         let unseen = |cause: String| {
@@ -99,8 +127,15 @@ async fn look_up(api: Option<&Api>, lookups: Vec<Lookup>) -> Result<Vec<Value>, 
         let api = api.ok_or_else(|| unseen("the webhook can't look them up".to_owned()))?;
         // With credentials, a failure is an outage, and the guard fails closed. Namespaces aren't ours to hold up.
         let severity = if labels.is_empty() { Severity::Error } else { Severity::Warning };
-        let listed = match timeout_at(deadline, api.list(&address, Query::labelled(labels))).await {
-            Ok(listed) => listed.map_err(|error| error.to_string()),
+        let list = async {
+            match may_tell(api, audience, request).await? {
+                true => api.list(&address, Query::labelled(labels)).await.map(Some),
+                false => Ok(None),
+            }
+        };
+        let listed = match timeout_at(deadline, list).await {
+            Ok(Ok(None)) => Err("it is not about a stored object".to_owned()),
+            Ok(listed) => listed.map(Option::unwrap_or_default).map_err(|error| error.to_string()),
             Err(_) => Err("the API server did not list them in time".to_owned()),
         };
         facts.extend(listed.map_err(|cause| Finding { severity, ..unseen(cause) })?);
@@ -111,11 +146,11 @@ async fn look_up(api: Option<&Api>, lookups: Vec<Lookup>) -> Result<Vec<Value>, 
 pub async fn mutate(
     state: &Arc<State>,
     body: Bytes,
-    may_look_up: bool,
+    audience: Option<Audience>,
     shapes: &[&str],
 ) -> Result<Reply, Refusal> {
     let (request, rules, api) =
-        (state.read(body, Request::to_mutate).await?, state.rules.get(), lookups(state, may_look_up));
+        (state.read(body, Request::to_mutate).await?, state.rules.get(), lookups(state, audience));
     let (mut object, mut findings) = (request.object.clone(), Vec::new());
     if object.is_object() {
         guard::keep_stash(&request, &mut object);
@@ -124,7 +159,7 @@ pub async fn mutate(
         }
     }
     if let Some(address) = templates::template_to_pin(&request, &rules) {
-        let template = match &api {
+        let template = match api.as_ref().filter(|_| audience != Some(Audience::JobWriters)) {
             Some(api) => api
                 .get(&address)
                 .await

@@ -7,6 +7,7 @@ use flink_api::{Api, Query};
 use flink_engine::crd::Crd;
 use flink_engine::guard::crds::{self, Concern};
 use flink_engine::guard::{Request, hooks};
+use flink_engine::object::Object;
 use flink_engine::report::{Finding, Findings};
 
 use crate::server::Refusal;
@@ -50,25 +51,28 @@ async fn examine(
     let (Some(api), Some(address)) = (api, old.objects()) else {
         return Ok(Some("the webhook can't look them up".to_owned()));
     };
-    let mut listing =
-        api.pages(&address, Query { page_size: if new.is_some() { PAGE } else { 5 }, ..Query::ALL });
-    loop {
-        let page = match listing.next().await {
-            Ok(Some(page)) => page,
-            Ok(None) => return Ok(None),
-            Err(error) => return Ok(Some(error.to_string())),
-        };
-        if let Some(new) = new.clone() {
-            let old = old.clone();
-            found.extend(
-                state.compute(move || crds::harms(&old, &new, page)).await.ok_or_else(Refusal::crashed)?,
-            );
-        } else if let Some(finding) = if_any.as_ref().filter(|_| !page.is_empty()) {
-            found.extend(
-                page.iter()
-                    .map(|object| finding.clone().hitting(&flink_engine::object::Object::id(object), None)),
-            );
-            return Ok(None);
+    let query = Query { page_size: if new.is_some() { PAGE } else { 5 }, ..Query::ALL };
+    let other_views = if new.is_some() { old.other_views() } else { Vec::new() };
+    for view in std::iter::once(address).chain(other_views) {
+        let mut listing = api.pages(&view, query);
+        while let Some(page) = listing.next().await.transpose() {
+            let page = match page {
+                Ok(page) => page,
+                Err(error) => return Ok(Some(error.to_string())),
+            };
+            if let Some(new) = new.clone() {
+                let old = old.clone();
+                found.extend(
+                    state
+                        .compute(move || crds::harms(&old, &new, page))
+                        .await
+                        .ok_or_else(Refusal::crashed)?,
+                );
+            } else if let Some(finding) = if_any.as_ref().filter(|_| !page.is_empty()) {
+                found.extend(page.iter().map(|object| finding.clone().hitting(&object.id(), None)));
+                return Ok(None);
+            }
         }
     }
+    Ok(None)
 }

@@ -13,7 +13,7 @@ use flink_api::{Api, Query};
 use flink_certs::Keyring;
 use flink_engine::address::Address;
 use flink_engine::convert::crds::CONVERTING;
-use flink_engine::guard::hooks::Endpoint;
+use flink_engine::guard::hooks::{Endpoint, exposes_prefix};
 use flink_engine::names;
 use flink_engine::object::{Object, remove, set};
 use serde_json::{Value, json};
@@ -134,8 +134,8 @@ impl Keeper {
         let prefix = match Endpoint::of(&configuration) {
             // A server outside the cluster has been installed in our place.
             Some(Endpoint { url: Some(_), .. }) => return Ok(()),
-            Some(endpoint) => endpoint.prefix,
-            None => {
+            Some(endpoint) if !exposes_prefix(&configuration) => endpoint.prefix,
+            _ => {
                 self.api
                     .get_path(
                         &format!("{}/readyz", names::webhook_proxy()),

@@ -14,7 +14,7 @@ use axum::routing::get;
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::RustlsAcceptor;
 use flink_api::Api;
-use flink_engine::guard::hooks::Endpoint;
+use flink_engine::guard::hooks::{Audience, Endpoint};
 use flink_engine::names;
 use flink_engine::rules::Rules;
 use http_body_util::BodyExt;
@@ -139,7 +139,8 @@ async fn review(Shared(state): Shared<Arc<State>>, request: Request) -> Response
     let segments: Vec<_> = parts.uri.path().split('/').skip(1).collect();
     let is_endpoint = |name: &&str| ["convert", "validate", "mutate", "compatibility"].contains(name);
     let (prefix, segments) = segments.split_at(segments.iter().take(2).position(is_endpoint).unwrap_or(0));
-    let may_look_up = is_trusted(&state, &prefix.iter().map(|it| format!("/{it}")).collect::<String>()).await;
+    let audience = audience(&state, &prefix.iter().map(|it| format!("/{it}")).collect::<String>()).await;
+    let may_look_up = audience.is_some();
     let (endpoint, limit, room) = match segments {
         _ if !prefix.is_empty() && !may_look_up => return StatusCode::NOT_FOUND.into_response(),
         ["convert", ..] => ("convert", 128 * MIB, &LARGE_BODIES),
@@ -160,8 +161,8 @@ async fn review(Shared(state): Shared<Arc<State>>, request: Request) -> Response
         match endpoint {
             "convert" => conversion::convert(&state, body, &segments[1..]).await,
             "compatibility" => compatibility::judge(&state, body).await,
-            "validate" => admission::validate(&state, body, may_look_up).await,
-            _ => admission::mutate(&state, body, may_look_up, &segments[1..]).await,
+            "validate" => admission::validate(&state, body, audience).await,
+            _ => admission::mutate(&state, body, audience, &segments[1..]).await,
         }
     };
     let reply = reply.await;
@@ -215,10 +216,14 @@ async fn read(
     Ok((bytes.into(), held))
 }
 
-async fn is_trusted(state: &State, prefix: &str) -> bool {
-    let is_known = || {
-        state.trusted_prefix.get().as_deref().is_some_and(|it| it.as_bytes().ct_eq(prefix.as_bytes()).into())
+/// Whose secret path `prefix` is, if anyone's.
+async fn audience(state: &State, prefix: &str) -> Option<Audience> {
+    let known = || {
+        let first = state.trusted_prefix.get();
+        let first = first.as_deref()?;
+        Audience::ALL.into_iter().find(|it| it.prefix(first).as_bytes().ct_eq(prefix.as_bytes()).into())
     };
+    let is_known = || known().is_some();
     if let (false, true, Some(api)) = (prefix.is_empty() || is_known(), state.is_managed, &state.api) {
         let mut refreshed = state.refreshed.lock().await;
         if !is_known() && refreshed.is_none_or(|at| at.elapsed() > Duration::from_millis(200)) {
@@ -230,5 +235,5 @@ async fn is_trusted(state: &State, prefix: &str) -> bool {
             *refreshed = Some(tokio::time::Instant::now());
         }
     }
-    is_known()
+    known()
 }

@@ -5,14 +5,17 @@ use serde_json::{Map, Value, json};
 
 use super::step::Action;
 use super::{Converter, Route};
-use crate::crd::{lift, preserving};
+use crate::crd::{Crd, lift, preserving};
+use crate::guard::hooks::Endpoint;
 use crate::object::{Object, remove, set};
+use crate::rules::Rules;
 use crate::selector::{Segment, Selector};
 
 /// On a CRD that is not as its release ships it, because objects are being rewritten or old manifests are converted.
 pub const CONVERTING: &str = "kubectl-flink.dev/converting";
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 const INJECT_CA: &str = "cert-manager.io/inject-ca-from";
+const UPDATE_IT: &str = "update this manifest with kubectl flink convert";
 const SCHEMA: [&str; 2] = ["schema", "openAPIV3Schema"];
 
 fn version<'a>(crd: &'a Value, name: &str) -> &'a Value {
@@ -109,9 +112,16 @@ impl Converter<'_> {
     pub fn wide_crd(&self, route: &Route, live: &Value, target: &Value) -> Value {
         let live = lift(live);
         let mut new_schema = version(target, &route.to_version).at(&SCHEMA).clone();
+        // What is written at a version that we kept for an earlier conversion would not be converted by this one.
+        let is_kept = |it: &Value| {
+            it["name"] != route.from_version
+                && version(target, it.text(&["name"])).is_null()
+                && it.text(&["deprecationWarning"]).ends_with(UPDATE_IT)
+        };
         let mut schema = live
             .list(&["spec", "versions"])
             .iter()
+            .filter(|it| !is_kept(it))
             .fold(new_schema.clone(), |schema, it| union(it.at(&SCHEMA), &schema));
         for (path, _) in self.vacated().into_iter().filter(|(_, is_gone)| *is_gone) {
             if let (None, Some(vacated)) =
@@ -131,7 +141,7 @@ impl Converter<'_> {
         wide["spec"]["versions"] = target.list(&["spec", "versions"]).iter().chain(others).cloned().collect();
         for version in versions_mut(&mut wide) {
             (version["served"], version["storage"]) =
-                (true.into(), (version["name"] == route.to_version).into());
+                ((!is_kept(version)).into(), (version["name"] == route.to_version).into());
             set(version, &SCHEMA, schema.clone());
             remove(version, &["selectableFields"]);
         }
@@ -142,8 +152,7 @@ impl Converter<'_> {
     }
 
     /// `target`, changed so that manifests for `old` still apply, or `None` if they do anyway.
-    /// `address` is the `clientConfig` of the conversion webhook.
-    pub fn lenient_crd(&self, route: &Route, old: &Value, target: &Value, address: Value) -> Option<Value> {
+    fn lenient_crd(&self, route: &Route, old: &Value, target: &Value) -> Option<Value> {
         let old = lift(old);
         let mut lenient = target.clone();
         if route.from_version == route.to_version {
@@ -164,7 +173,7 @@ impl Converter<'_> {
             if version(target, &route.from_version).is_null() {
                 let mut kept = version(&old, &route.from_version).clone();
                 let warning = format!(
-                    "{} is deprecated, and converted to {} on apply; update this manifest with kubectl flink convert",
+                    "{} is deprecated, and converted to {} on apply; {UPDATE_IT}",
                     route.from_version, route.to_version
                 );
                 (kept["storage"], kept["deprecated"], kept["deprecationWarning"]) =
@@ -173,14 +182,65 @@ impl Converter<'_> {
                 kept.pointer_mut("/schema/openAPIV3Schema").into_iter().for_each(preserving);
                 lenient["spec"]["versions"].as_array_mut()?.push(kept);
             }
-            let webhook = json!({"clientConfig": address, "conversionReviewVersions": ["v1"]});
-            lenient["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
-            // cert-manager would put the operator's CA in place of ours.
-            remove(&mut lenient, &["metadata", "annotations", INJECT_CA]);
         }
-        let how = if route.from_version == route.to_version { "within-version" } else { "between-versions" };
-        set(&mut lenient, &["metadata", "labels", CONVERTING], how);
         Some(lenient)
+    }
+}
+
+/// A CRD that goes on taking the manifests of earlier ones.
+pub struct Lenient<'a> {
+    crd: Value,
+    /// Those earlier CRDs, newest first, each with its way to this one.
+    pub accepted: Vec<(&'a Value, Route)>,
+}
+
+impl<'a> Lenient<'a> {
+    /// `target`, changed for those of the `earlier` CRDs, newest first, whose manifests need it and can be converted.
+    pub fn new(rules: &Rules, earlier: &[&'a Value], target: &Value, with_operator: bool) -> Self {
+        let mut lenient = Self { crd: target.clone(), accepted: Vec::new() };
+        for old in earlier {
+            let widened = || {
+                let route =
+                    rules.route(&Crd::new(old).ok()?, &Crd::new(target).ok()?, with_operator, true)?;
+                // Conversion knows an object by its version, so each other version has one shape.
+                let is_taken = lenient.between_versions().any(|it| it.from_version == route.from_version);
+                let crd = rules.chain(&route.crd).along(&route)?.lenient_crd(&route, old, &lenient.crd)?;
+                (!is_taken).then_some((crd, route))
+            };
+            if let Some((crd, route)) = widened() {
+                lenient.crd = crd;
+                lenient.accepted.push((old, route));
+            }
+        }
+        lenient
+    }
+
+    /// The ways from other versions, which the conversion webhook goes.
+    pub fn between_versions(&self) -> impl Iterator<Item = &Route> {
+        self.accepted.iter().map(|(_, route)| route).filter(|route| route.from_version != route.to_version)
+    }
+
+    /// The way on which writes are converted on admission: the longest within the version, if there is one.
+    pub fn on_apply(&self) -> Option<&Route> {
+        let routes = || self.accepted.iter().map(|(_, route)| route);
+        routes().rfind(|route| route.from_version == route.to_version).or_else(|| routes().next())
+    }
+
+    /// The CRD, which has `endpoint` convert between its versions.
+    pub fn served_by(&self, endpoint: &Endpoint) -> Value {
+        let mut crd = self.crd.clone();
+        let Some(first) = self.between_versions().next() else {
+            set(&mut crd, &["metadata", "labels", CONVERTING], "within-version");
+            return crd;
+        };
+        let shapes: Vec<_> = self.between_versions().map(|route| route.from_shape.as_str()).collect();
+        let address = endpoint.address(&format!("/convert/{}/{}", shapes.join("/"), first.to_shape));
+        let webhook = json!({"clientConfig": address, "conversionReviewVersions": ["v1"]});
+        crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+        // cert-manager would put the operator's CA in place of ours.
+        remove(&mut crd, &["metadata", "annotations", INJECT_CA]);
+        set(&mut crd, &["metadata", "labels", CONVERTING], "between-versions");
+        crd
     }
 }
 

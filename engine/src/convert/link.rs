@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::Latest;
 use super::stash::{self, Stash};
 use super::step::{Action, Step, fork, take};
 use crate::partial::Reach;
@@ -84,7 +85,14 @@ impl<'a> Hop<'a> {
     }
 
     /// Converts whatever of an object still has the source shape.
-    pub fn catch_up(self, object: &mut Value, stash: &mut Stash, with_status: bool, lost: &mut Vec<String>) {
+    pub fn catch_up(
+        self,
+        object: &mut Value,
+        stash: &mut Stash,
+        with_status: bool,
+        latest: Latest,
+        lost: &mut Vec<String>,
+    ) {
         let steps: Vec<_> =
             self.steps().into_iter().filter(|step| with_status || step.section() != "status").collect();
         let mut trial = Self::touched(&steps, object);
@@ -96,15 +104,10 @@ impl<'a> Hop<'a> {
             if trial != before || matches!(action, Action::Nothing) {
                 needed.push((*step, trial != before));
             }
-            // Where both names are set, the old one was written last.
             if let (Action::Move(from, to), true) = (&action, trial != before)
-                && let Some((shared, from, to)) = fork(from, to)
+                && !settle_clashes(object, [from, to], latest)
             {
-                visit(shared, object, &mut |parent| {
-                    if from.iter().try_fold(&*parent, |it, name| it.get(name)).is_some() {
-                        take(parent, &to);
-                    }
-                });
+                lost.push(to.to_string());
             }
         }
         let is_changed =
@@ -115,4 +118,18 @@ impl<'a> Hop<'a> {
         // What an earlier way back put aside returns, even if no step has anything to do.
         stash::restore(object, &stash.take(&self.shapes().1, |is_status| with_status || !is_status));
     }
+}
+
+/// Where a moved field is set under both names, leaves the latest. Returns false if that was a guess.
+fn settle_clashes(object: &mut Value, [from, to]: [&Selector; 2], latest: Latest) -> bool {
+    let Some((shared, from, to)) = fork(from, to) else { return true };
+    let mut is_certain = true;
+    visit(shared, object, &mut |parent| {
+        let [old, new] = [&from, &to].map(|names| names.iter().try_fold(&*parent, |it, name| it.get(name)));
+        if let Some((old, new)) = old.zip(new) {
+            is_certain &= old == new || latest != Latest::Unknown;
+            take(parent, if latest == Latest::New { &from } else { &to });
+        }
+    });
+    is_certain
 }

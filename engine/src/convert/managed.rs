@@ -4,7 +4,7 @@
 use serde_json::{Map, Value, json};
 
 use super::Converter;
-use super::stash::{self, STASH, STATUS_STASH};
+
 use super::step::{Action, fork, take};
 use crate::names::{self, LAST_APPLIED};
 use crate::object::{Object, remove, set};
@@ -70,8 +70,55 @@ fn flattened(owned: &Value) -> Map<String, Value> {
     flat
 }
 
-fn rewrite(action: &Action<'_>, fields: &mut Value) {
+/// The names under which `map` holds the setting `key`, if it holds it nested.
+fn nesting<'a>(map: &'a Value, key: &str) -> Option<Vec<&'a str>> {
+    map.as_object()?.iter().find_map(|(name, below)| match key.strip_prefix(name.as_str())? {
+        "" => Some(vec![name.as_str()]),
+        rest => Some([vec![name.as_str()], nesting(below, rest.strip_prefix('.')?)?].concat()),
+    })
+}
+
+/// Nests the dotted keys of `record` where `object` has them nested, as it does once a stash is put back.
+/// A record of owners has `marker` before each name.
+fn nest_like(record: &mut Value, object: &Value, marker: &str) {
+    let keys: Vec<_> = record.as_object().into_iter().flat_map(Map::keys).cloned().collect();
+    for key in keys {
+        let Some(name) = key.strip_prefix(marker) else { continue };
+        if let Some(below) = object.get(name) {
+            nest_like(&mut record[&key], below, marker);
+        } else if let Some((names, value)) =
+            nesting(object, name).and_then(|it| Some((it, remove(record, &[&key])?)))
+        {
+            let names: Vec<_> = names.iter().map(|name| format!("{marker}{name}")).collect();
+            let names: Vec<_> = names.iter().map(String::as_str).collect();
+            set(record, &names, value);
+            // Whoever owns a map takes it away with its last key.
+            for depth in (1..names.len()).filter(|_| !marker.is_empty()) {
+                set(record, &[&names[..depth], &["."]].concat(), json!({}));
+            }
+        }
+    }
+}
+
+/// All the fields of `value`, as a record of owners has them.
+fn all_fields(value: &Value) -> Value {
+    let Some(fields) = value.as_object().filter(|it| !it.is_empty()) else { return json!({}) };
+    let own = fields.iter().map(|(name, below)| (format!("f:{name}"), all_fields(below)));
+    own.chain([(".".to_owned(), json!({}))]).collect()
+}
+
+/// A field that is dropped keeps its owner, for when the stash brings it back.
+fn rewrite(action: &Action<'_>, fields: &mut Value, object: &Value) {
     match action {
+        Action::Parse(path) => {
+            if let [parsed] = path.find(object)[..] {
+                visit(&path.0, fields, &mut |owned| {
+                    if owned.as_object().is_some_and(Map::is_empty) {
+                        *owned = all_fields(parsed);
+                    }
+                });
+            }
+        }
         Action::Stringify(path) | Action::Unwrap(path, _) | Action::Wrap(path, None) => {
             visit(&path.0, fields, &mut |owned| *owned = json!({}))
         }
@@ -82,13 +129,7 @@ fn rewrite(action: &Action<'_>, fields: &mut Value) {
                 *owned = json!({format!("f:{field}"): {}});
             }
         }),
-        Action::Remove(path) => {
-            if let Some((Segment::Field(name), parents)) = path.0.split_last() {
-                visit(parents, fields, &mut |parent| {
-                    drop(parent.as_object_mut().map(|it| it.remove(&format!("f:{name}"))))
-                });
-            }
-        }
+
         Action::Move(from, to) => {
             let Some((shared, from, to)) = fork(from, to) else { return };
             let [from, to] =
@@ -109,27 +150,28 @@ impl Converter<'_> {
             return;
         };
         let mut converted = applied.clone();
-        if self.catch_up(&mut converted, false).is_ok() {
-            stash::remove_from(&mut converted, &[STASH, STATUS_STASH]);
-            // kubectl writes an empty map where the manifest has no annotations.
-            json_patch::merge(
-                &mut converted,
-                &json!({"metadata": {"annotations": applied["metadata"]["annotations"]}}),
-            );
-            if converted != applied {
-                set(object, &["metadata", "annotations", LAST_APPLIED], format!("{converted}\n"));
-            }
+        let drops = |action: &Action<'_>| matches!(action, Action::Remove(_) | Action::KeepOnly(..));
+        for action in self.actions().filter(|action| !drops(action)) {
+            action.apply(&mut converted);
+        }
+        nest_like(&mut converted, object, "");
+        converted["apiVersion"] = object["apiVersion"].clone();
+        if converted != applied {
+            set(object, &["metadata", "annotations", LAST_APPLIED], format!("{converted}\n"));
         }
     }
 
     /// Moves each manager's fields to where they are in the converted `object`, and to its version.
     pub fn convert_managers(&self, object: &mut Value) {
         let api_version = object["apiVersion"].clone();
-        let Some(entries) = entries(object) else { return };
-        repay_owners(entries);
+        let Some(mut recorded) = entries(object).map(std::mem::take) else { return };
+        repay_owners(&mut recorded);
         let mut merged: Vec<Value> = Vec::new();
-        for mut entry in std::mem::take(entries).into_iter().filter(Value::is_object) {
-            self.actions().for_each(|action| rewrite(&action, &mut entry["fieldsV1"]));
+        for mut entry in recorded.into_iter().filter(Value::is_object) {
+            self.actions().for_each(|action| rewrite(&action, &mut entry["fieldsV1"], object));
+            if !self.is_relabelling() {
+                nest_like(&mut entry["fieldsV1"], object, "f:");
+            }
             entry["apiVersion"] = api_version.clone();
             // One manager may have written at several versions.
             let is_same = |other: &&mut Value| {
@@ -141,6 +183,6 @@ impl Converter<'_> {
             }
         }
         merged.retain(|entry| !entry.at(&["fieldsV1"]).as_object().is_none_or(Map::is_empty));
-        *entries = merged;
+        object["metadata"]["managedFields"] = merged.into();
     }
 }

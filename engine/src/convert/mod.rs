@@ -60,13 +60,38 @@ pub struct Route {
     pub with_operator: bool,
 }
 
+impl Route {
+    /// The same way, back.
+    pub fn reversed(&self) -> Self {
+        Self {
+            from_version: self.to_version.clone(),
+            to_version: self.from_version.clone(),
+            from_shape: self.to_shape.clone(),
+            to_shape: self.from_shape.clone(),
+            ..self.clone()
+        }
+    }
+}
+
 /// The links of one CRD.
 pub struct Chain<'a>(Vec<&'a Link>);
+
+/// Which name was written last, in an object that has a moved field under both.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Latest {
+    /// Nobody knows, so two different values can't be converted.
+    Unknown,
+    /// The old one: an old manifest is being applied over a converted object.
+    Old,
+    /// The new one: the CRD refuses writes of the old.
+    New,
+}
 
 /// A way through a chain, ready to run.
 pub struct Converter<'a> {
     hops: Vec<Hop<'a>>,
     to_version: String,
+    latest: Latest,
 }
 
 impl Rules {
@@ -110,7 +135,8 @@ impl Rules {
                 return Some(route);
             }
         }
-        let from = if old.served(&to.name).is_some() { to } else { from };
+        // Only a conversion webhook can show objects at the new version without pruning them.
+        let from = if old.converts_by_webhook && old.served(&to.name).is_some() { to } else { from };
         (relabels && drops_stored).then(|| route(&from.name, FIRST, FIRST))
     }
 }
@@ -144,7 +170,11 @@ impl<'a> Chain<'a> {
     fn converter(&self, start: usize, end: usize, to_version: &str) -> Converter<'a> {
         let forward = (start..end).map(|link| Hop { link: self.0[link], forward: true });
         let backward = (end..start).rev().map(|link| Hop { link: self.0[link], forward: false });
-        Converter { hops: forward.chain(backward).collect(), to_version: to_version.to_owned() }
+        Converter {
+            hops: forward.chain(backward).collect(),
+            to_version: to_version.to_owned(),
+            latest: Latest::Unknown,
+        }
     }
 
     /// The converter of `route`, if this chain has its shapes.
@@ -195,6 +225,11 @@ impl<'a> Chain<'a> {
 }
 
 impl Converter<'_> {
+    /// The same, where it is known which name is written last.
+    pub fn knowing(self, latest: Latest) -> Self {
+        Self { latest, ..self }
+    }
+
     fn with_stash(
         &self,
         object: &mut Value,
@@ -221,7 +256,9 @@ impl Converter<'_> {
     /// Returns the paths of values that have no counterpart, and are only stashed.
     pub fn catch_up(&self, object: &mut Value, with_status: bool) -> Result<Vec<String>, Error> {
         let mut lost = Vec::new();
-        self.with_stash(object, |hop, object, stash| hop.catch_up(object, stash, with_status, &mut lost))?;
+        self.with_stash(object, |hop, object, stash| {
+            hop.catch_up(object, stash, with_status, self.latest, &mut lost)
+        })?;
         Ok(lost)
     }
 

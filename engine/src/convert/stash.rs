@@ -3,7 +3,7 @@
 //! An entry is the difference at one field between an object and what plain conversion there and back makes of it.
 //! It is put back only while the plain way back still gives what it gave then, so that any edit wins over it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
@@ -19,7 +19,7 @@ pub const ANNOTATION_BYTES: usize = 256 << 10;
 const FORMAT: &str = "1";
 
 /// One step to an entry's field. Items are found again by content or name, since lists get reordered.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
 enum Hop {
     Key(String),
@@ -27,7 +27,7 @@ enum Hop {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     path: Vec<Hop>,
     /// What belongs there. Without it, the field is to be absent.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "even_if_null")]
@@ -48,6 +48,17 @@ fn hash(value: Option<&Value>) -> String {
 impl Entry {
     fn is_status(&self) -> bool {
         matches!(self.path.first(), Some(Hop::Key(key)) if key == "status")
+    }
+
+    /// What it has in common with the other entries of one change. The fields of a status tell one story. Elsewhere,
+    /// `a: {b: 1}` and `a.b: "1"` are two spellings of one setting.
+    fn change(&self) -> (&[Hop], &str) {
+        match self.path.split_last() {
+            Some((Hop::Key(key), parent)) if !self.is_status() => {
+                (parent, key.split('.').next().unwrap_or(key))
+            }
+            _ => (&[], "status"),
+        }
     }
 
     /// Where it belongs in `plain`, as a JSON pointer to the parent and a key, unless it is stale.
@@ -79,7 +90,7 @@ impl Entry {
 }
 
 /// The entries that turn `plain` into `whole`.
-pub(super) fn complement(plain: &Value, whole: &Value) -> Vec<Entry> {
+pub(crate) fn complement(plain: &Value, whole: &Value) -> Vec<Entry> {
     let mut entries = Vec::new();
     if plain != whole {
         differences(plain, whole, &mut Vec::new(), &mut entries);
@@ -122,10 +133,19 @@ fn differences(plain: &Value, whole: &Value, path: &mut Vec<Hop>, into: &mut Vec
     }
 }
 
-/// Puts back the entries that are not stale.
-pub(super) fn restore(object: &mut Value, entries: &[Entry]) {
-    let placed: Vec<_> =
-        entries.iter().filter_map(|entry| Some((entry.place(object)?, &entry.value))).collect();
+/// Puts back the entries that are not stale, and of one change either all or none.
+pub(crate) fn restore(object: &mut Value, entries: &[Entry]) {
+    let places: Vec<_> = entries.iter().map(|entry| entry.place(object)).collect();
+    let reshaped: HashSet<_> = entries
+        .iter()
+        .filter(|entry| entry.is_status() || entry.value.is_none())
+        .map(Entry::change)
+        .collect();
+    let stale =
+        entries.iter().zip(&places).filter(|(_, place)| place.is_none()).map(|(entry, _)| entry.change());
+    let edited: HashSet<_> = stale.filter(|change| reshaped.contains(change)).collect();
+    let whole = places.into_iter().zip(entries).filter(|(_, entry)| !edited.contains(&entry.change()));
+    let placed = whole.filter_map(|(place, entry)| Some((place?, &entry.value)));
     for ((pointer, key), value) in placed {
         match (object.pointer_mut(&pointer).and_then(Value::as_object_mut), value) {
             (Some(fields), Some(value)) => drop(fields.insert(key.to_owned(), value.clone())),

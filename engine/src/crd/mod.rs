@@ -1,5 +1,6 @@
 //! A CustomResourceDefinition, and what the API server does with an object under it.
 
+pub mod fence;
 mod lift;
 
 use serde_json::Value;
@@ -169,7 +170,31 @@ impl Crd {
 
     /// Where its objects are listed, if it serves any version.
     pub fn objects(&self) -> Option<Address> {
-        Some(Address::new(&self.api_version(self.version_to_read()?), &self.plural))
+        self.objects_at(self.version_to_read()?)
+    }
+
+    /// Where its objects are listed at `version`, if it serves that.
+    pub fn objects_at(&self, version: &str) -> Option<Address> {
+        self.served(version).map(|_| Address::new(&self.api_version(version), &self.plural))
+    }
+
+    /// Where they are listed at its other served versions, which may show fields that [`Self::objects`] does not.
+    pub fn other_views(&self) -> Vec<Address> {
+        let others =
+            self.versions.iter().filter(|version| Some(version.name.as_str()) != self.version_to_read());
+        others.filter_map(|version| self.objects_at(&version.name)).collect()
+    }
+
+    /// Whether the version at which objects are read keeps a top-level field that it does not declare.
+    pub fn is_open(&self) -> bool {
+        self.version_to_read()
+            .and_then(|name| self.version(name))
+            .is_some_and(|it| it.schema.preserves_unknown)
+    }
+
+    /// Whether a webhook converts between its versions.
+    pub fn has_conversion_webhook(&self) -> bool {
+        self.converts_by_webhook
     }
 
     /// `group/version`.

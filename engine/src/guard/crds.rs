@@ -5,7 +5,7 @@ use super::{Request, at};
 use crate::convert::crds::CONVERTING;
 use crate::crd::Crd;
 use crate::object::Object;
-use crate::report::{Finding, Severity, rules};
+use crate::report::{Finding, Severity};
 use crate::rules::Rules;
 use crate::verdict::{Judge, Means, Verdict};
 
@@ -57,16 +57,19 @@ pub fn concern(request: &Request, old: &Crd) -> Concern {
         ));
     };
     let findings = Judge::new(old, &new, &Rules::default(), Means::default()).compare();
-    match (Verdict::of(&findings), findings.iter().find(|it| it.is(&rules::UNKNOWN_CONVERSION))) {
+    match (Verdict::of(&findings), findings.iter().find(|it| it.is_about_conversion())) {
         (Verdict::Compatible, _) => Concern::None,
         (_, Some(finding)) => if_any(harm(finding.clone())),
         _ => Concern::EachObject(Box::new(new)),
     }
 }
 
-/// The harm that replacing `old` with `new` does to these objects.
+/// The harm that replacing `old` with `new` does to these objects, which were all read at one version.
 pub fn harms(old: &Crd, new: &Crd, objects: Vec<serde_json::Value>) -> Vec<Finding> {
-    let findings = Judge::new(old, new, &Rules::default(), Means::default()).examine(objects).findings;
+    let no_rules = Rules::default();
+    let judge = Judge::new(old, new, &no_rules, Means::default());
+    let is_main_view = objects.first().map(Object::version) == old.version_to_read();
+    let findings = if is_main_view { judge.examine(objects).findings } else { judge.losses(objects) };
     findings.into_iter().filter(|finding| finding.severity == Severity::Error).map(harm).collect()
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::catalogue::*;
 use super::{Lookup, PROTECTED, Request};
 use crate::address::Address;
-use crate::credentials::redact;
+use crate::disclosure::redact;
 use crate::object::Object;
 use crate::operators::apache::View;
 use crate::operators::{Family, Job, Kind, State, same_savepoint};

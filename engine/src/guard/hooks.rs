@@ -7,7 +7,7 @@ use super::PROTECTED;
 use crate::convert::Route;
 use crate::convert::stash::{STASH, STATUS_STASH};
 use crate::names;
-use crate::object::Object;
+use crate::object::{Object, digest};
 use crate::operators::Family;
 use crate::operators::apache::CANARY;
 use crate::operators::flinkcluster::control::CONTROL;
@@ -24,6 +24,49 @@ pub const COLLECTORS: [&str; 3] = [
 /// Starts the names of the entries that convert old field names, which an upgrade adds.
 const CONVERTS: &str = "convert.";
 const SPEC_CHANGES: &str = "object.metadata.generation != oldObject.metadata.generation";
+
+/// Who can learn an entry's secret path. The API server quotes it to a writer whose review fails, so each audience has
+/// its own, which shows no more than that audience may see.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Audience {
+    /// Those who may change CRDs. Entries that fail open belong here too, since nobody sees their errors.
+    Administrators,
+    /// Those who may write some job.
+    JobWriters,
+    /// Those who may write a kind that a rules file names.
+    DeclaredWriters,
+}
+
+impl Audience {
+    /// All of them.
+    pub const ALL: [Self; 3] = [Self::Administrators, Self::JobWriters, Self::DeclaredWriters];
+
+    /// Its path segment, from that of administrators.
+    pub fn prefix(self, first: &str) -> String {
+        match self {
+            _ if first.is_empty() => String::new(),
+            Self::Administrators => first.to_owned(),
+            Self::JobWriters => format!("/{}", digest(&json!([first, "jobs"]))),
+            Self::DeclaredWriters => format!("/{}", digest(&json!([first, "declared"]))),
+        }
+    }
+
+    fn of_hook(name: &str) -> Self {
+        match name {
+            "crds" | "stored-versions" | "deletes" | "snapshots" | "namespaces" => Self::Administrators,
+            "declared" | "pins" => Self::DeclaredWriters,
+            _ => Self::JobWriters,
+        }
+    }
+}
+
+/// Whether `configuration` has the administrators' path where others can learn it, as the first release had.
+pub fn exposes_prefix(configuration: &Value) -> bool {
+    let path = |hook: &Value| hook["clientConfig"]["service"]["path"].clone();
+    let hooks = configuration.list(&["webhooks"]);
+    let edits = hooks.iter().find(|hook| hook["name"] == "edits.kubectl-flink.dev");
+    edits.is_some_and(|edits| path(edits) == path(&hooks[0]))
+}
 
 /// How the API server reaches the webhook.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -67,7 +110,7 @@ impl Endpoint {
     fn hook(&self, name: &str, path: &str, rules: Vec<Value>, condition: &str) -> Value {
         let mut hook = json!({
             "name": format!("{name}.kubectl-flink.dev"),
-            "clientConfig": self.address(&format!("{}{path}", self.prefix)),
+            "clientConfig": self.address(&format!("{}{path}", Audience::of_hook(name).prefix(&self.prefix))),
             "rules": rules,
             "matchConditions": [{"name": "is-guarded", "expression": condition}],
             "failurePolicy": "Fail",
@@ -169,6 +212,12 @@ impl Endpoint {
         let added =
             live.iter().filter(|hook| hook.text(&["name"]).starts_with(CONVERTS)).cloned().map(|mut hook| {
                 hook["clientConfig"]["caBundle"] = self.ca_bundle.clone().into();
+                if let Some((_, shapes)) =
+                    hook.text(&["clientConfig", "service", "path"]).split_once("/mutate/")
+                {
+                    hook["clientConfig"] = self
+                        .address(&format!("{}/mutate/{shapes}", Audience::JobWriters.prefix(&self.prefix)));
+                }
                 hook
             });
         added.chain(own).collect()

@@ -91,7 +91,7 @@ pub fn convert_on_apply(object: &mut Value, rules: &Rules, shapes: [&str; 2]) ->
     };
     if let Some(converter) = chain.within(object.version(), shapes[0], shapes[1]) {
         let before = object.clone();
-        return match converter.catch_up(object, false) {
+        return match converter.knowing(convert::Latest::Old).catch_up(object, false) {
             Ok(lost) if !lost.is_empty() => lost
                 .iter()
                 .map(|path| at(&catalogue::NOT_CONVERTIBLE, path, "has a value that can't be converted"))

@@ -5,28 +5,14 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::merge::as_manifest;
-use crate::credentials::{MASK, mask};
+use crate::disclosure::{Secrets, veiled};
 use crate::object::Object;
 use crate::path::Trail;
 
 /// Sections that each start with `@` and a path, and hold a unified diff of the YAML there.
-pub fn diff(before: &Value, after: &Value) -> String {
-    let (mut before, mut after) = (as_manifest(before.clone()), as_manifest(after.clone()));
-    if after.kind() == "Secret" {
-        for section in ["data", "stringData"] {
-            let old = before[section].clone();
-            for (key, value) in after.get_mut(section).and_then(Value::as_object_mut).into_iter().flatten() {
-                *value = if old[key] == *value { MASK } else { "(hidden, changed)" }.into();
-            }
-            before
-                .get_mut(section)
-                .and_then(Value::as_object_mut)
-                .into_iter()
-                .flatten()
-                .for_each(|(_, value)| *value = MASK.into());
-        }
-    }
-    [&mut before, &mut after].into_iter().for_each(|object| mask(object, false));
+pub fn diff(before: &Value, after: &Value, secrets: Secrets) -> String {
+    let whole = [before, after].map(|object| as_manifest(object.clone()));
+    let [before, after] = if secrets == Secrets::Revealed { whole } else { veiled(&whole[0], &whole[1]) };
     sections(&Trail::Root, &before, &after)
 }
 

@@ -1,6 +1,8 @@
 //! Survey + target + verdicts -> ordered steps. A plan is plain data: what is printed is what runs.
 
+mod accepted;
 pub mod aftermath;
+pub mod backup;
 mod diff;
 pub mod findings;
 mod merge;
@@ -19,13 +21,13 @@ pub use self::diff::diff;
 pub use self::merge::{Installers, as_manifest};
 pub use self::operator_hooks::{Aim, registers_hooks};
 pub use self::outcome::{Decision, Outcome, Restart};
-pub use self::owners::handed_over;
+pub use self::owners::{handed_over, inherited};
 pub use self::steps::{Mode, Step};
 use crate::address::Address;
 use crate::convert::{self, Converter, Route};
 use crate::object::{Object, digest};
 use crate::operators::Move;
-use crate::report::{Report, Severity};
+use crate::report::{Report, Severity, Waivers};
 use crate::rules::Rules;
 
 /// One object of the target.
@@ -40,9 +42,13 @@ pub struct Write {
     pub live: Option<Value>,
     /// For a CRD that we keep converting: what its release ships.
     pub shipped: Option<Value>,
+    /// And the earlier CRDs, newest first, whose manifests it takes.
+    #[serde(default)]
+    pub accepted: Vec<Value>,
     /// Whether writing it changes anything.
     pub changes: bool,
-    /// How, with secrets hidden. Empty for a new object and for a CRD, of which the verdict says more.
+    /// How. Empty for a new object and for a CRD, of which the verdict says more. It is for showing, and not stored.
+    #[serde(skip)]
     pub diff: String,
     /// Whether Helm writes it.
     pub by_helm: bool,
@@ -67,6 +73,18 @@ pub struct HelmRun {
     pub arguments: Vec<String>,
     /// The CRDs and Namespaces that Helm would delete, and must be told to keep.
     pub kept: Vec<Address>,
+    /// What an upgrade rendered when it was planned.
+    #[serde(default)]
+    pub rendered: Option<Rendered>,
+}
+
+/// Digests that tell whether Helm would still write what was judged.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rendered {
+    /// Of the chart and its values. The render itself may differ each time, by a generated password.
+    pub inputs: String,
+    /// Of the objects' names, the CRDs and the images, which a chart may make depend on the cluster.
+    pub outline: String,
 }
 
 /// The rewriting of one CRD's objects.
@@ -83,6 +101,9 @@ pub struct Migration {
     pub rules: String,
     /// Whether such manifests still apply afterwards.
     pub lenient: bool,
+    /// The CRDs before `old`, newest first, whose manifests go on applying.
+    #[serde(default)]
+    pub earlier: Vec<Value>,
     /// Whether an operator could undo it, or be misled by it.
     pub needs_operator_down: bool,
     /// By UID, the Flink version of objects whose spec must get one.
@@ -107,6 +128,11 @@ impl Migration {
     /// The CRD under which it rewrites objects.
     pub fn wide_crd(&self, live: &Value, target: &Value) -> Result<Value, convert::Error> {
         Ok(self.converter(&self.rules()?)?.wide_crd(&self.route, live, target))
+    }
+
+    /// The CRDs whose manifests apply afterwards, newest first.
+    pub fn accepted(&self) -> Vec<&Value> {
+        self.lenient.then_some(&self.old).into_iter().chain(&self.earlier).collect()
     }
 
     /// Whether, under `target`, the status is written apart.
@@ -168,6 +194,12 @@ pub struct Plan {
     /// The versions that operators' webhooks are to ask for.
     #[serde(default)]
     pub aims: Vec<Aim>,
+    /// For findings that turn up while it runs.
+    #[serde(default)]
+    pub waivers: Waivers,
+    /// What the run that is undone has lost.
+    #[serde(default)]
+    pub put_back: Vec<backup::Lost>,
     /// In order. Each can run twice.
     pub steps: Vec<Step>,
 }
@@ -181,10 +213,25 @@ impl Plan {
         }
     }
 
+    /// The migration of the write at this position.
+    pub fn migration_of(&self, write: usize) -> Option<&Migration> {
+        self.migrations.iter().find(|migration| migration.write == write)
+    }
+
+    /// The positions of the writes that replace a CRD.
+    pub fn replaced_crds(&self) -> Vec<usize> {
+        let replaces = |write: &Write| write.changes && write.live.as_ref().is_some_and(crate::crd::is_crd);
+        (0..self.writes.len()).filter(|index| replaces(&self.writes[*index])).collect()
+    }
+
     /// Changes when anything that the approver saw would, but not with statuses, nor with who is planning.
     pub fn digest(&self) -> String {
         let writes = self.writes.iter().map(|write| {
-            json!([write.target, write.live.as_ref().map(|it| self.installers.manifest_of(it))])
+            let live = write.live.as_ref();
+            // Whether a conversion stanza stays depends on who wrote it.
+            let conversion = live
+                .map(|it| self.installers.merge(&write.target, it)["spec"]["conversion"]["strategy"].clone());
+            json!([write.target, live.map(|it| self.installers.manifest_of(it)), conversion])
         });
         let jobs = self.jobs.iter().map(|it| json!([it.job.uid, it.job.generation, it.outcome, it.restart]));
         let decisive =
@@ -193,12 +240,12 @@ impl Plan {
             writes.collect::<Vec<_>>(),
             jobs.collect::<Vec<_>>(),
             decisive.map(|it| json!([it.rule, it.crd, it.path, it.objects])).collect::<Vec<_>>(),
-            self.helm.as_ref().map(|helm| (&helm.release, helm.revision)),
+            self.helm.as_ref().map(|helm| (&helm.release, helm.revision, &helm.rendered)),
             (&self.moves, self.savepoints, self.mode),
-            (&self.stale_operators, &self.removals, &self.aims),
+            (&self.stale_operators, &self.removals, &self.aims, &self.put_back),
             self.migrations
                 .iter()
-                .map(|it| (&it.route, &it.rules, it.lenient, &it.flink_versions))
+                .map(|it| (&it.route, &it.rules, it.lenient, &it.earlier, &it.flink_versions))
                 .collect::<Vec<_>>(),
         ]))
     }

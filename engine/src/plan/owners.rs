@@ -27,6 +27,40 @@ impl Installers {
     }
 }
 
+/// `created`, which we made in place of `old`, with the fields that others than `installers` had there theirs again.
+/// The next rollout would otherwise take them for ours, and drop them. `None` if that changes nothing.
+pub fn inherited(created: &Value, old: &Value, installers: &Installers) -> Option<Value> {
+    let is_anothers =
+        |entry: &&Value| entry["subresource"].is_null() && !installers.includes(entry.text(&["manager"]));
+    let mut all = entries(created).to_vec();
+    for theirs in entries(old).iter().filter(is_anothers) {
+        let ours = all.iter_mut().find(|entry| is_of(entry, names::NAMESPACE, "Update"))?;
+        let given = split_off(&mut ours["fieldsV1"], &outline(&theirs["fieldsV1"]));
+        let (manager, operation) = (theirs.text(&["manager"]), theirs.text(&["operation"]));
+        match all.iter_mut().find(|entry| is_of(entry, manager, operation)) {
+            _ if given == json!({}) => {}
+            Some(entry) => json_patch::merge(&mut entry["fieldsV1"], &given),
+            None => {
+                let mut entry = theirs.clone();
+                entry["fieldsV1"] = given;
+                all.push(entry);
+            }
+        }
+    }
+    let mut object = created.clone();
+    object["metadata"]["managedFields"] = all.into();
+    (object != *created).then_some(object)
+}
+
+/// An object that has the fields of a record of owners. A list counts as one value.
+fn outline(owned: &Value) -> Value {
+    let fields = owned.as_object().into_iter().flatten();
+    let fields: Map<_, _> = fields
+        .filter_map(|(key, below)| Some((key.strip_prefix("f:")?.to_owned(), outline(below))))
+        .collect();
+    if fields.is_empty() { Value::Null } else { fields.into() }
+}
+
 /// `stored` with the fields of `manifest` that we own given to `heir`; `None` if that changes nothing.
 /// The spec of a CRD goes to nobody: it is read back in another form, so it would conflict with every other tool.
 pub fn handed_over(stored: &Value, manifest: &Value, heir: Option<&str>) -> Option<Value> {

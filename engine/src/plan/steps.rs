@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Decision, Migration, Plan, Restart, Write};
 use crate::address::Address;
-use crate::crd::is_crd;
+use crate::crd::{Crd, is_crd};
 use crate::names;
 use crate::object::Object;
 use crate::operators::{Family, Role, Span, State};
@@ -77,6 +77,8 @@ pub enum Step {
     StartOperator,
     /// Make their webhooks fail closed again.
     CloseHooks,
+    /// Write back what the run that is undone has lost.
+    PutBack,
     /// Run Helm.
     Helm,
     /// End here, for the GitOps tool to sync.
@@ -178,6 +180,7 @@ impl Plan {
             || !self.migrations.is_empty()
             || !self.pause.operators.is_empty()
             || !self.removals.is_empty()
+            || !self.put_back.is_empty()
             || self.helm.is_some();
         let mut steps = if changes { self.all_steps() } else { Vec::new() };
         steps.retain(|step| match step {
@@ -190,8 +193,12 @@ impl Plan {
             Step::RemoveHooks => !self.removals.is_empty(),
             Step::RestartOperator => !self.stale_operators.is_empty(),
             Step::AimHooks => !self.aims.is_empty(),
+            Step::PutBack => !self.put_back.is_empty(),
             Step::Verify => {
-                !self.jobs.is_empty() || !self.rolled_out().is_empty() || !self.operators.is_empty()
+                !self.jobs.is_empty()
+                    || !self.rolled_out().is_empty()
+                    || !self.operators.is_empty()
+                    || !self.replaced_crds().is_empty()
             }
             Step::StopOperator => self.stops_operator(),
             Step::StartOperator => !self.pause.operators.is_empty(),
@@ -266,6 +273,7 @@ impl Plan {
             self.apply(Phase::Dependent, "what depends on the operator"),
             Step::AimHooks,
             Step::CloseHooks,
+            Step::PutBack,
             Step::Restore { jobs: self.jobs_where(|it| is_down(it) && is_cluster(it)), canary: true },
             Step::Restore { jobs: restore_canary, canary: true },
             Step::Restore { jobs: restore_rest, canary: false },
@@ -277,6 +285,18 @@ impl Plan {
             Step::Verify,
         ];
         before.into_iter().chain(migrations).chain(after).collect()
+    }
+
+    /// The positions of the CRDs that `step` begins to replace.
+    pub fn crds_written_by(&self, step: &Step) -> Vec<usize> {
+        let mut crds = self.replaced_crds();
+        crds.retain(|index| match step {
+            Step::Apply { writes, .. } => writes.contains(index),
+            Step::Widen { migration } => self.migrations[*migration].write == *index,
+            Step::Helm => self.writes[*index].by_helm && self.migration_of(*index).is_none(),
+            _ => false,
+        });
+        crds
     }
 
     /// Whether operators are down while objects are rewritten.
@@ -298,6 +318,12 @@ impl Plan {
                 ("create", secrets.clone()),
                 ("update", secrets.clone()),
             ]);
+            // To see that a fence is in force.
+            let at_risk = self.crds_written_by(step).into_iter().map(|index| &self.writes[index]);
+            for live in at_risk.filter(|write| self.could_harm(write)).filter_map(|write| write.live.as_ref())
+            {
+                rights.extend(Crd::new(live).ok().and_then(|crd| crd.objects()).map(|it| ("update", it)));
+            }
             let of_jobs = |jobs: &[usize]| {
                 jobs.iter().map(|index| self.jobs[*index].job.address.clone().named("")).collect::<Vec<_>>()
             };
@@ -325,6 +351,9 @@ impl Plan {
                             (!matches!(step, Step::Savepoint { .. })).then_some(("patch", collection)),
                         );
                     }
+                }
+                Step::PutBack => {
+                    rights.extend(self.put_back.iter().map(|it| ("update", it.address.clone().named(""))))
                 }
                 Step::StopOperator => {
                     rights.extend(self.pause.operators.iter().map(|(address, _)| ("patch", address.clone())));
@@ -423,7 +452,7 @@ impl Plan {
                 )
             }
             Step::Narrow { migration } => match &self.migrations[*migration] {
-                Migration { route, lenient: true, .. } => {
+                migration @ Migration { route, .. } if !migration.accepted().is_empty() => {
                     format!("write {}, still taking old manifests", route.crd)
                 }
                 Migration { route, .. } => format!("write {} as its release ships it", route.crd),
@@ -441,6 +470,14 @@ impl Plan {
             Step::AwaitOperator => "wait until the operator is ready".to_owned(),
             Step::Restore { jobs: all, canary: first } => format!("restore {}{}", jobs(all), canary(first)),
             Step::Restart { jobs: all, canary: first } => format!("restart {}{}", jobs(all), canary(first)),
+            Step::PutBack => format!(
+                "put back the fields that {} lost",
+                match &self.put_back[..] {
+                    [only] => only.address.to_string(),
+                    all => format!("{} objects", all.len()),
+                }
+            ),
+            Step::Verify if self.jobs.is_empty() => "verify the result".to_owned(),
             Step::Verify => "verify every job".to_owned(),
         }
     }

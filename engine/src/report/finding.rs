@@ -126,6 +126,11 @@ impl Finding {
         self.rule == rule.name
     }
 
+    /// Whether it says that the work of a conversion webhook, which may hit any object, is not known.
+    pub fn is_about_conversion(&self) -> bool {
+        self.is(&super::rules::UNKNOWN_CONVERSION) || self.is(&super::rules::CONVERSION_DROPPED)
+    }
+
     /// The path, or nothing for the whole object.
     pub fn path(&self) -> &str {
         self.path.as_deref().unwrap_or_default()

@@ -21,6 +21,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What going back would do.
     pub rollback: WayBack,
+    /// How many objects were judged, if any were asked for.
+    #[serde(default, rename = "judgedObjects")]
+    pub judged_objects: Option<usize>,
 }
 
 /// What the old CRDs would do to objects written under the new ones.
@@ -70,6 +73,7 @@ impl Report {
             safe: findings.iter().all(|finding| finding.severity == Severity::Warning),
             findings,
             rollback,
+            judged_objects: None,
         }
     }
 }
@@ -81,7 +85,7 @@ pub fn with_objects(possible: Vec<Finding>, actual: Vec<Finding>, count: usize) 
     for mut finding in possible {
         let stands = finding.is(&rules::REFUSED_CRD)
             || finding.is(&rules::MAY_BE_REFUSED)
-            || (finding.is(&rules::UNKNOWN_CONVERSION) && count > 0);
+            || (finding.is_about_conversion() && count > 0);
         if !stands {
             finding.severity = Severity::Warning;
         }

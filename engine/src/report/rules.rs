@@ -52,8 +52,14 @@ pub const MAY_BE_REFUSED: Rule = error("may-be-refused", "Ask the API server: ku
 /// Somebody else's conversion webhook decides what becomes of objects.
 pub const UNKNOWN_CONVERSION: Rule =
     error("unknown-conversion", "Make sure that the webhook converts without loss, then waive this finding.");
+/// Somebody else's conversion webhook goes, and only the cluster can show what it did.
+pub const CONVERSION_DROPPED: Rule = error(
+    "conversion-dropped",
+    "Keep the conversion stanza, or have kubectl flink check -f NEW compare what the webhook does.",
+);
 /// The rules that make a verdict `unknown`.
-pub const UNDECIDED: [&Rule; 4] = [&UNKNOWN, &NOT_CHECKED, &MAY_BE_REFUSED, &UNKNOWN_CONVERSION];
+pub const UNDECIDED: [&Rule; 5] =
+    [&UNKNOWN, &NOT_CHECKED, &MAY_BE_REFUSED, &UNKNOWN_CONVERSION, &CONVERSION_DROPPED];
 
 /// What a conversion must put aside is too large for annotations.
 pub const STASH_TOO_LARGE: Rule =

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Finding, Severity, rules};
 use crate::manifest::{self, Error};
 
 /// The content of a waivers file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Waivers(Vec<Waiver>);
 
 #[derive(Deserialize)]
@@ -18,7 +18,7 @@ struct File {
 }
 
 /// Accepts the finding of one rule at one place.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Waiver {
     #[serde(alias = "effect")]
@@ -31,7 +31,7 @@ struct Waiver {
     reason: Reason,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 struct Reason(String);
 
@@ -64,6 +64,11 @@ impl Waivers {
             ));
         }
         Ok(Self(waivers))
+    }
+
+    /// Whether one of them accepts `finding`.
+    pub fn accept(&self, finding: &Finding) -> bool {
+        self.0.iter().any(|waiver| waiver.accepts(finding))
     }
 
     /// Turns the accepted findings into warnings, and adds one for each waiver that accepts nothing.

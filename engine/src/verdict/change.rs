@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::harm::{Damage, Trial, acceptance};
-use super::notes;
 use super::probe::{Gap, Interest, explore};
+use super::{loss, notes};
 use crate::crd::{Crd, Created, Version};
 use crate::object::{remove, set};
 use crate::path::Path;
@@ -38,13 +38,40 @@ pub(super) fn findings(old: &Crd, new: &Crd, stored: &[String]) -> Vec<Finding> 
             Some(is) => Change { old, new, was, is, stored, converted: false }.findings(),
             None => vec![unserved(&was.name).shown_by(sample(was))],
         };
+        let found = found.into_iter().chain(left_behind(old, new, was));
         for mut finding in found {
             finding.version = Some(was.name.clone());
             findings.add(finding.about(&old.name));
         }
     }
+    for (stored, shown) in loss::unconverted(old, new) {
+        let message = format!("objects stored at {stored} are no longer converted for it");
+        findings.add(Finding::new(&rules::CONVERSION_DROPPED, message).about(&old.name).at(Some(shown), ""));
+    }
     findings.extend(notes::about_crd(old, new).into_iter().map(|note| note.about(&old.name)));
     findings.into()
+}
+
+/// What objects lose that are still stored at an earlier storage version. No create makes one, so there is no witness.
+fn left_behind(old: &Crd, new: &Crd, was: &Version) -> Vec<Finding> {
+    let earlier = old.stored_versions.iter().filter_map(|name| old.version(name)).filter(|it| !it.storage);
+    let mut found = Vec::new();
+    for stored in earlier.filter(|_| !old.converts_by_webhook) {
+        let passed = [new.version(&stored.name), new.served(&was.name)];
+        for mut probe in passed
+            .into_iter()
+            .flatten()
+            .flat_map(|it| explore(&stored.schema, &it.schema.shape(), &Interest::default()).0)
+        {
+            set(&mut probe, &["apiVersion"], old.api_version(&was.name));
+            found.extend(loss::in_place(old, new, &probe).into_iter().map(|it| Finding {
+                objects: Default::default(),
+                fields: Default::default(),
+                ..it
+            }));
+        }
+    }
+    found
 }
 
 pub(super) fn unserved(version: &str) -> Finding {

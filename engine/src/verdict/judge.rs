@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Verdict, change, objects};
+use super::{Verdict, change, loss, objects};
 use crate::convert::{Converter, Route};
 use crate::crd::{Crd, Version};
 use crate::object::{Object, set};
@@ -121,6 +121,21 @@ impl<'a> Judge<'a> {
             installed.stored_versions.extend(kept.cloned().collect::<Vec<_>>());
         }
         WayBack::of(&Judge::new(&installed, self.old, rules, means).compare())
+    }
+
+    /// What objects lose that were read at a served version other than the one that [`Self::examine`] is given.
+    pub fn losses(&self, batch: Vec<Value>) -> Vec<Finding> {
+        let lost_by = |mut object: Value| {
+            let Some(Conversion { converter, .. }) = &self.conversion else {
+                return loss::in_place(self.old, self.new, &object);
+            };
+            let seen = object["apiVersion"].clone();
+            // What can't be converted is found at the version that is examined.
+            let _ = converter.catch_up(&mut object, true);
+            object["apiVersion"] = seen;
+            loss::unheld(self.old, self.new, &object)
+        };
+        batch.into_iter().flat_map(lost_by).collect::<Findings>().into()
     }
 
     /// Converts, prunes, defaults and validates each object as on create, and names every one that fares worse.

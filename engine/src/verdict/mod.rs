@@ -3,6 +3,7 @@
 mod change;
 mod harm;
 mod judge;
+pub(crate) mod loss;
 mod notes;
 mod objects;
 mod probe;
@@ -11,6 +12,7 @@ pub mod wire;
 use serde::{Deserialize, Serialize};
 
 pub use self::judge::{Examined, Judge, Means};
+pub use self::loss::{unconverted, unheld, without_conversion};
 use crate::report::{Finding, rules};
 
 /// What `crd` would refuse in `object` or take out of it.

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::change::{Change, unserved};
 use super::harm::Damage;
+use super::loss;
 use crate::crd::Crd;
 use crate::object::{Object, remove, set};
 use crate::report::{Finding, Findings, rules};
@@ -22,6 +23,10 @@ pub(super) fn examine(old: &Crd, new: &Crd, objects: Vec<Value>, converted: bool
             set(&mut object, &["metadata", "name"], generated);
         }
         let (id, own_version) = (object.id(), object.version().to_owned());
+        // That its version goes may be waived, and says nothing of its fields.
+        if !converted && new.served(&own_version).is_none() {
+            findings.extend(loss::in_place(old, new, &object));
+        }
         // Whoever wrote the object at another version will do so again.
         let written_at =
             managers.list(&[]).iter().map(Object::version).filter(|version| old.served(version).is_some());

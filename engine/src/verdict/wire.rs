@@ -77,14 +77,14 @@ pub fn answer(
     } else {
         (judge.compare(), judge.way_back(rules, means))
     };
-    let mut converted = Vec::new();
+    let (mut converted, judged_objects) = (Vec::new(), objects.as_ref().map(Vec::len));
     if let Some(objects) = objects {
         let count = objects.len();
         let examined = judge.examine(objects);
         (findings, converted) = (with_objects(findings, examined.findings, count), examined.converted);
     }
     Answer {
-        report: Report::new(findings, rollback, &Waivers::default()),
+        report: Report { judged_objects, ..Report::new(findings, rollback, &Waivers::default()) },
         route: judge.route().cloned(),
         converted,
         serves_route: false,

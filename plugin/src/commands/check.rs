@@ -35,12 +35,12 @@ pub struct Args {
     #[command(flatten)]
     judging: Judging,
     #[command(flatten)]
-    output: Output,
+    pub output: Output,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     let waivers = input::waivers(args.judging.waivers.as_deref())?;
-    let (findings, way_back, moves) = match args.old.as_deref().zip(args.new.as_deref()) {
+    let Checked { findings, way_back, moves, judged } = match args.old.as_deref().zip(args.new.as_deref()) {
         Some((old, new)) => between_files(old, new, &args)?,
         None => {
             let request =
@@ -52,12 +52,25 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
                 assessment.writes.iter().map(|write| (verb(&write.live), write.address.clone())).collect();
             assessment.findings.extend(planner::lacking_rights(&api, &rights).await?);
             planner::settle_refusals(&api, &mut assessment).await?;
-            (assessment.findings, assessment.way_back, assessment.moves)
+            Checked {
+                findings: assessment.findings,
+                way_back: assessment.way_back,
+                moves: assessment.moves,
+                judged: Some(assessment.judged),
+            }
         }
     };
-    let report = Report::new(findings, way_back, &waivers);
+    let report = Report { judged_objects: judged, ..Report::new(findings, way_back, &waivers) };
     render::report::print(args.output.format, &report, &moves);
     Ok(Exit::done_if(report.safe))
+}
+
+struct Checked {
+    findings: Vec<Finding>,
+    way_back: WayBack,
+    moves: Vec<Move>,
+    /// How many objects.
+    judged: Option<usize>,
 }
 
 struct Loaded {
@@ -82,11 +95,7 @@ impl Loaded {
     }
 }
 
-fn between_files(
-    old_path: &Path,
-    new_path: &Path,
-    args: &Args,
-) -> Result<(Vec<Finding>, WayBack, Vec<Move>)> {
+fn between_files(old_path: &Path, new_path: &Path, args: &Args) -> Result<Checked> {
     let judging = &args.judging;
     if [old_path, new_path]
         .into_iter()
@@ -111,7 +120,7 @@ fn between_files(
             "Give the CRDs of both releases. Pass -R to read subfolders, such as a chart's crds/.",
         ));
     }
-    let mut objects = (!args.objects.is_empty()).then(|| input::objects(&args.objects, true)).transpose()?;
+    let mut objects = (!args.objects.is_empty()).then(|| input::dumps(&args.objects)).transpose()?;
     if objects.as_ref().is_some_and(|all| {
         !all.is_empty() && !all.iter().any(|it| old.crds.iter().any(|crd| crd.describes(&it.object)))
     }) {
@@ -124,7 +133,7 @@ fn between_files(
         objects.as_ref().map(|all| all.iter().filter_map(|it| Job::of(&it.object)).collect());
     jobs.iter_mut().for_each(|jobs| link_session_jobs(jobs));
 
-    let (mut findings, mut way_back) = (Vec::new(), WayBack::of(&[]));
+    let (mut findings, mut way_back, mut judged) = (Vec::new(), WayBack::of(&[]), None);
     for was in &old.crds {
         let Some(is) = new.crds.iter().find(|crd| crd.name == was.name) else {
             findings.push(Finding::new(&rules::CRD_DROPPED, "is not in the new release").about(&was.name));
@@ -148,11 +157,12 @@ fn between_files(
             wire::answer(was, is, &conversions, Means { with_operator: true, relabels: false }, own, false);
         findings.extend(answer.report.findings);
         way_back.join(answer.report.rollback);
+        judged = answer.report.judged_objects.map(|count| count + judged.unwrap_or(0));
     }
     let (before, target) = (old.side(judging.from_release), new.side(judging.to_release));
     let moves: Vec<_> =
         Family::ALL.into_iter().filter_map(|family| Move::between(family, &before, &target)).collect();
     let after = Side { operators: target.operators.clone(), ..before.overlaid(&target) };
     findings.extend(moves.iter().flat_map(|change| change.findings(&before, &after, jobs.as_deref())));
-    Ok((findings, way_back, moves))
+    Ok(Checked { findings, way_back, moves, judged })
 }

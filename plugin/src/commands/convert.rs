@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use flink_engine::convert::manifests::convert;
 use flink_engine::object::{Object, set};
 use flink_engine::operators::flinkcluster;
-use flink_engine::report::Severity;
+use flink_engine::report::{Findings, Report, Severity, WayBack};
 use serde_json::json;
 
 use crate::cli::{Format, Output};
@@ -23,6 +23,9 @@ pub struct Args {
     /// Conversion rules beyond the built-in ones
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
+    /// Fields that may be dropped, each with a reason
+    #[arg(long, value_name = "FILE")]
+    waivers: Option<PathBuf>,
     /// The Flink version of FlinkClusters that lack one
     #[arg(long, value_name = "VERSION")]
     flink_version: Option<String>,
@@ -30,7 +33,7 @@ pub struct Args {
     #[arg(short = 'R', long)]
     recursive: bool,
     #[command(flatten)]
-    output: Output,
+    pub output: Output,
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
@@ -42,6 +45,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         ));
     }
     let rules = input::rules_for(args.rules.as_deref(), &crds)?;
+    let waivers = input::waivers(args.waivers.as_deref())?;
     let manifests = input::objects(&args.filename, args.recursive)?;
     if manifests.is_empty() {
         return Err(Failure::cannot("there is no manifest to convert", "Check the files given to -f."));
@@ -78,13 +82,15 @@ pub fn run(args: &Args) -> Result<Exit> {
         objects.push(object);
     }
     findings.retain(|finding| finding.severity == Severity::Error);
-    if !findings.is_empty() {
-        let text = render::findings::render(&findings, Format::Wide);
+    let findings =
+        Report::new(findings.into_iter().collect::<Findings>().into(), WayBack::default(), &waivers).findings;
+    if findings.iter().any(|finding| finding.severity == Severity::Error) {
         return Err(Failure::failed(format!(
             "the converted manifests don't fit the new CRDs\n{}",
-            anstream::adapter::strip_str(text.trim_end())
+            render::findings::plain(&findings)
         )));
     }
+    render::findings::plain(&findings).lines().for_each(ui::note);
     match (args.output.format, &objects[..]) {
         (Format::Json, [only]) => ui::print_data(&ui::json(only)),
         (Format::Json, _) => {

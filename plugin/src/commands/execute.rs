@@ -3,19 +3,20 @@
 use flink_api::Api;
 use flink_engine::crd::is_crd;
 use flink_engine::operators::{Job, State as JobState, Ticket};
-use flink_engine::plan::{Mode, Outcome, Plan, findings};
-use serde_json::json;
+use flink_engine::plan::{Mode, Outcome, Plan, Step, findings};
+use serde_json::{Value, json};
 
 use super::rollback;
 use crate::cli::{Approval, Format, Output};
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
+use crate::helm::Helm;
 use crate::planner::survey::compile;
 use crate::run::journal::{self, Head, Journal, Kind, State};
 use crate::run::lease::Lease;
 use crate::run::upgrade::Upgrade;
-use crate::run::{self, Pace};
-use crate::{render, ui};
+use crate::run::{self, Pace, last_look};
+use crate::{output, render, ui};
 
 #[derive(Clone, clap::Args)]
 pub struct Running {
@@ -33,7 +34,21 @@ pub struct Executor<'a> {
     pub args: &'a Running,
 }
 
+impl Running {
+    /// Shows a plan. As data it is printed at the end, with what came of it; whoever is asked first still sees it.
+    pub fn show(&self, data: Value, text: &str) {
+        let is_asked = self.approval.asks() && self.approval.dry_run.is_none();
+        if !output::set_result(data) || is_asked {
+            ui::print(text);
+        }
+    }
+}
+
 impl Approval {
+    fn asks(&self) -> bool {
+        !self.yes && self.approve.is_none()
+    }
+
     /// Succeeds if the plan with this digest may run.
     pub fn grant(&self, digest: &str, question: &str) -> Result<()> {
         match &self.approve {
@@ -78,6 +93,10 @@ impl Executor<'_> {
         self.args.output.format
     }
 
+    fn show(&self, plan: &Plan) {
+        self.args.show(render::plan::as_data(plan), &render::plan::as_text(self.format(), plan));
+    }
+
     /// Shows a new plan and, once it is approved, runs it. `seen` are the runs as they stood; `replaces` is an open one.
     pub async fn start(
         &self,
@@ -94,11 +113,7 @@ impl Executor<'_> {
             return Err(Failure::cannot(format!("{}; nothing was written", finding.message), &finding.fix));
         }
         let ends_here = is_dry || !plan.report.safe || (plan.steps.is_empty() && replaces.is_none());
-        if !matches!(self.format(), Format::Json | Format::Yaml) {
-            ui::print(&render::plan::as_text(self.format(), &plan));
-        } else if ends_here {
-            render::data(self.format(), &render::plan::as_data(&plan));
-        }
+        self.show(&plan);
         if ends_here {
             ui::note(match plan.report.safe {
                 false => "The plan is blocked. Nothing was written.",
@@ -112,6 +127,10 @@ impl Executor<'_> {
         run::locked(&self.api, &self.args.pace, async |lease| {
             check_unmoved(&self.api, seen).await?;
             check_jobs_unedited(&self.api, &plan).await?;
+            // Nothing is stopped for a plan that has gone stale at the prompt.
+            if self.args.approval.asks() {
+                check_pending(&self.api, self.connection, &plan, 0).await?;
+            }
             let journal = begin(lease, head, &plan, replaces).await?;
             self.carry_out(lease, &journal, &plan).await
         })
@@ -122,10 +141,9 @@ impl Executor<'_> {
     pub async fn resume(&self, head: &Head, releases: bool) -> Result<Exit> {
         let plan: Plan = journal::plan(&self.api, head.id).await?;
         ui::note(&head.standing());
+        output::set_result(render::plan::as_data(&plan));
         if self.args.approval.dry_run.is_some() {
-            if !render::data(self.format(), &render::plan::as_data(&plan)) {
-                ui::print(&render::plan::as_text(self.format(), &plan));
-            }
+            self.show(&plan);
             return Ok(Exit::Done);
         }
         if !releases {
@@ -142,6 +160,13 @@ impl Executor<'_> {
             if releases && journal.head().state == State::Waiting {
                 Upgrade::new(&plan, &journal, &self.args.pace, self.connection).await_sync().await?;
                 journal.update(|head| (head.step, head.state) = (head.step + 1, State::Unfinished)).await?;
+            }
+            // With something down, the step itself fails, and the run goes back.
+            if !plan.has_something_down(journal.head().step + 1) {
+                let next = "Remove the cause and run this again, or go back with kubectl flink rollback.";
+                check_pending(&journal.api, self.connection, &plan, journal.head().step)
+                    .await
+                    .map_err(|failure| if failure.next.is_empty() { failure.next(next) } else { failure })?;
             }
             self.carry_out(lease, &journal, &plan).await
         })
@@ -164,6 +189,7 @@ impl Executor<'_> {
             State::Unfinished
         };
         journal.update(|head| (head.state, head.error) = (state, failure.message.clone())).await?;
+        output::set_result(run_as_data(plan, head.id, state));
         if !rolls_back {
             let next = match state {
                 _ if !head.has_written => "Nothing was changed: the operator and its jobs are as they were.",
@@ -194,6 +220,7 @@ impl Executor<'_> {
         )
         .await?;
         Box::pin(self.carry_out(lease, &back_journal, &back)).await?;
+        output::set_result(run_as_data(plan, head.id, State::RolledBack));
         Err(Failure::failed(format!("run {} failed, and was rolled back", head.id))
             .next("Remove the cause above, then upgrade again."))
     }
@@ -208,13 +235,12 @@ impl Executor<'_> {
             .iter()
             .enumerate()
             .map(|(index, decision)| (decision, journal.notes(index), verified.get(&index)));
-        let mut data = render::plan::as_data(plan);
-        (data["run"], data["state"]) = (head.id.into(), json!(head.state));
+        let mut data = run_as_data(plan, head.id, head.state);
         for ((_, notes, found), job) in jobs.clone().zip(data["jobs"].as_array_mut().into_iter().flatten()) {
             (job["verified"], job["savepoint"], job["downtimeSeconds"]) =
                 (json!(found), json!(savepoint(&notes)), json!(notes.downtime()));
         }
-        if render::data(self.format(), &data) {
+        if output::set_result(data) {
             return Exit::Done;
         }
         let is_shown =
@@ -251,6 +277,12 @@ impl Executor<'_> {
     }
 }
 
+fn run_as_data(plan: &Plan, id: u64, state: State) -> Value {
+    let mut data = render::plan::as_data(plan);
+    (data["run"], data["state"]) = (id.into(), json!(state));
+    data
+}
+
 /// Starts the journal, with a backup of every object under a CRD that changes.
 async fn begin(lease: &Lease, head: Head, plan: &Plan, replaces: Option<u64>) -> Result<Journal> {
     let _activity = ui::Activity::start("backing up");
@@ -270,6 +302,17 @@ async fn begin(lease: &Lease, head: Head, plan: &Plan, replaces: Option<u64>) ->
         Journal::open(lease, id).await?.update(|head| head.state = state).await?;
     }
     Ok(journal)
+}
+
+/// Fails if the steps from `first` on would no longer do what was judged.
+async fn check_pending(api: &Api, connection: &Connection, plan: &Plan, first: usize) -> Result<()> {
+    for step in plan.steps.iter().skip(first) {
+        if let (Step::Helm, Some(run)) = (step, &plan.helm) {
+            Helm::new(connection)?.check_render(api, run).await?;
+        }
+        last_look::at_all(api, plan, &plan.crds_written_by(step)).await?;
+    }
+    Ok(())
 }
 
 /// A person may have taken minutes to approve.

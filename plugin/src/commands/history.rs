@@ -1,13 +1,14 @@
 //! `kubectl flink history`.
 
+use flink_api::Api;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use crate::cli::Output;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
-use crate::run::journal::{self, Notes, word};
-use crate::{render, ui};
+use crate::run::journal::{self, Backup, Head, Notes, word};
+use crate::{output, render, ui};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,7 +18,7 @@ pub struct Args {
     #[arg(long, requires = "run")]
     backup: bool,
     #[command(flatten)]
-    output: Output,
+    pub output: Output,
 }
 
 fn savepoints(notes: &Notes) -> impl Iterator<Item = (&'static str, &str)> {
@@ -26,6 +27,23 @@ fn savepoints(notes: &Notes) -> impl Iterator<Item = (&'static str, &str)> {
     [("safety", &notes.saved), stop]
         .into_iter()
         .filter_map(|(why, event)| Some((why, event.as_ref()?.savepoint.as_deref()?)))
+}
+
+async fn print_backup(api: &Api, head: &Head) -> Result<Exit> {
+    let (mut backup, mut objects) = (Backup::of(api, head), Vec::new());
+    while let Some(page) = backup.next().await? {
+        objects.extend(page);
+    }
+    if objects.is_empty() {
+        let cause = if head.backup_pages.is_some() {
+            "it found no object to back up"
+        } else {
+            "it took none, or its Secrets are gone"
+        };
+        return Err(Failure::failed(format!("run {} has no backup: {cause}", head.id)));
+    }
+    ui::print_data(&ui::manifests(&objects));
+    Ok(Exit::Done)
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
@@ -40,8 +58,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
             ));
         }
         if args.backup {
-            ui::print_data(&ui::manifests(&journal::backup(&api, id).await?));
-            return Ok(Exit::Done);
+            return print_backup(&api, &heads[0]).await;
         }
     }
     let (mut runs, mut saved, mut data) = (Vec::new(), Vec::new(), Vec::new());
@@ -57,7 +74,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         data.push(json!({"run": head.id, "kind": head.kind, "title": head.title, "started": started, "state": head.state, "error": head.error, "savepoints": paths}));
         runs.push([head.id.to_string(), started, word(head.state), head.title.clone()]);
     }
-    if render::data(format, &data) {
+    if output::set_result(data) {
         return Ok(Exit::Done);
     }
     if runs.is_empty() {

@@ -15,7 +15,7 @@ use flink_engine::rules::Rules;
 use serde_json::{Value, json};
 
 use super::retire::converted_crds;
-use crate::cli::{Format, duration};
+use crate::cli::duration;
 use crate::connection::{Connection, certificates};
 use crate::deployment::await_rollout;
 use crate::failure::{Exit, Failure, Result};
@@ -23,7 +23,7 @@ use crate::planner::discovery::Discovery;
 use crate::planner::survey;
 use crate::run::apply;
 use crate::webhook::{Webhook, rules_objects};
-use crate::{input, render, ui, wait};
+use crate::{input, ui, wait};
 
 pub const SHARED: &str = include_str!("../../../manifests/base/shared.yaml");
 pub const SERVER: &str = include_str!("../../../manifests/base/server.yaml");
@@ -50,7 +50,7 @@ pub struct Args {
     timeout: Duration,
     /// Print the manifests, and write nothing
     #[arg(short, long, value_name = "FORMAT", value_parser = ["yaml", "json"])]
-    output: Option<String>,
+    pub output: Option<String>,
     /// Changes nothing: installing asks no question
     #[arg(short, long, hide = true)]
     yes: bool,
@@ -115,12 +115,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     let (rules, endpoint) = (input::rules(args.rules.as_deref())?, endpoint(&args)?);
     let objects = manifests(&args, endpoint.as_ref(), &rules)?;
     if let Some(format) = &args.output {
-        if !render::data(
-            if format == "json" { Format::Json } else { Format::Text },
-            &json!({"apiVersion": "v1", "kind": "List", "items": objects}),
-        ) {
-            ui::print_data(&ui::manifests(&objects));
-        }
+        let list = || ui::json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
+        ui::print_data(&if format == "json" { list() } else { ui::manifests(&objects) });
         return Ok(Exit::Done);
     }
     let api = connection.connect().await?;

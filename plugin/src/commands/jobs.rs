@@ -11,7 +11,7 @@ use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
 use crate::jobs::find::Scope;
 use crate::jobs::{Control, Event};
-use crate::{render, ui, wait};
+use crate::{output, render, ui, wait};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
     timeout: Duration,
     #[command(flatten)]
-    output: Output,
+    pub output: Output,
 }
 
 #[derive(clap::Args)]
@@ -112,10 +112,13 @@ pub async fn run(args: Args, verb: Verb, connection: &Connection) -> Result<Exit
                 let (savepoint, proof) = event.map(|it| (it.savepoint, it.proof)).unzip();
                 data.push(json!({"kind": job.kind, "namespace": job.address.namespace, "name": job.address.name, "result": what, "savepoint": savepoint, "proof": proof}));
             }
-            Err(failure) => failures.push(failure),
+            Err(failure) => {
+                data.push(json!({"kind": job.kind, "namespace": job.address.namespace, "name": job.address.name, "result": "failed", "error": failure.message}));
+                failures.push(failure);
+            }
         }
     }
-    if !render::data(args.output.format, &data) {
+    if !output::set_result(data) {
         ui::print(&text);
     }
     Failure::of_all(failures).map(|()| Exit::Done)

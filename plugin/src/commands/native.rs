@@ -6,11 +6,11 @@ use flink_engine::object::{Object, digest};
 use flink_engine::operators::apache::View;
 use flink_engine::operators::edit::{Class, Edit};
 use flink_engine::operators::{Job, Kind, Progress, State};
-use flink_engine::plan::{Installers, diff};
+use flink_engine::plan::Installers;
 use serde_json::{Value, json};
 
 use super::execute::Running;
-use super::rollout::{CORRECT_IT, describe};
+use super::rollout::{CORRECT_IT, describe, spec_diff};
 use crate::failure::{Exit, Failure, Result};
 use crate::{ui, wait};
 
@@ -32,7 +32,9 @@ pub async fn follow(
     let new = api.dry().strict().update(address, |live| Some(installers.merge(target, live?))).await;
     let new = new.map_err(|error| Failure::of_input(error, CORRECT_IT))?.unwrap_or_default();
     let edit = Edit::of_apache(&View::new(&json!({"spec": spec(live)})), &spec(live), &spec(&new));
-    ui::print(&describe(&live.title(), (&edit, &diff(&spec(live), &spec(&new))), args.output.format));
+    let diff = spec_diff(live, [&spec(live), &spec(&new)]);
+    let data = json!({"digest": digest(&new["spec"]), "safe": true, "class": edit.class(), "fields": edit, "diff": diff});
+    args.show(data, &describe(&live.title(), (&edit, &diff), args.output.format));
     if new["spec"] == live["spec"] && live["status"]["jobStatus"]["state"] == "FAILING" {
         return Err(Failure::failed("the operator has tried this spec and given up")
             .next("Change the spec, or its restartNonce."));

@@ -19,7 +19,7 @@ use crate::ui;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    running: Running,
+    pub running: Running,
 }
 
 /// The names of the CRDs that are not as their release ships them.

@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use crate::run::backup;
 use flink_api::Api;
+use flink_engine::crd::fence;
 use flink_engine::manifest::Manifest;
+use flink_engine::object::Object;
 use flink_engine::plan::{HelmRun, Mode, Pause, Plan, Restart, registers_hooks};
 use flink_engine::report::Waivers;
 use flink_engine::rules::Rules;
@@ -30,7 +33,7 @@ pub struct Args {
     #[arg(long)]
     keep_crds: bool,
     #[command(flatten)]
-    running: Running,
+    pub running: Running,
 }
 
 #[derive(Default)]
@@ -118,6 +121,7 @@ pub async fn plan(
                     .collect(),
                 kept: created.map(|write| write.address.clone()).collect(),
                 revision: latest.number,
+                rendered: None,
                 deployed: helm::last_deployed(&revisions).unwrap_or(latest.number),
                 ..run.clone()
             });
@@ -128,7 +132,7 @@ pub async fn plan(
     found.sort_by_key(|(write, _)| write.by_helm);
     let origin = format!("run {}", undone.id);
     let manifest = |(write, live): &(&flink_engine::plan::Write, &serde_json::Value)| Manifest {
-        object: write.shipped.clone().unwrap_or_else(|| earlier.installers.manifest_of(live)),
+        object: write.shipped.clone().unwrap_or_else(|| earlier.installers.manifest_of(&fence::lifted(live))),
         origin: origin.clone(),
     };
     let exact =
@@ -136,10 +140,18 @@ pub async fn plan(
     let request = Request {
         target: found.iter().map(manifest).collect(),
         by_helm: found.iter().filter(|(write, _)| write.by_helm && helm.is_some()).count(),
-        rules: earlier.migrations.first().map_or(Ok(Rules::builtin()), |migration| migration.rules())?,
+        rules: earlier
+            .migrations
+            .iter()
+            .try_fold(Rules::builtin(), |rules, it| rules.joined_with(&it.rules))?,
         to: exact.map(|span| span.first),
         // Manifests in git are those of the release that we go back to.
         retires: true,
+        accepted: found
+            .iter()
+            .map(|(write, _)| (write.target.name().to_owned(), write.accepted.clone()))
+            .filter(|(_, accepted)| !accepted.is_empty())
+            .collect(),
         keeps_harmful_crds,
         ..Request::default()
     };
@@ -156,6 +168,7 @@ pub async fn plan(
         helm,
         owed: owed(api, undone).await?,
         removals,
+        put_back: backup::lost_by(api, undone, &earlier).await?,
         ..Manner::new(Mode::Rollback)
     };
     let plan = planner::plan(api, &request, manner).await?;

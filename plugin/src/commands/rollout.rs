@@ -26,7 +26,7 @@ use crate::render::report::line;
 use crate::run::journal::{self, Head, Journal, Kind, State};
 use crate::run::rollout::Roller;
 use crate::run::{self, Pace};
-use crate::{input, render, ui};
+use crate::{input, output, render, ui};
 
 pub const CORRECT_IT: &str = "Correct the manifest; nothing was written.";
 
@@ -69,6 +69,15 @@ struct OfJob {
     running: Running,
 }
 
+impl Args {
+    pub fn running(&self) -> &Running {
+        match &self.action {
+            Some(Action::Promote(of) | Action::Abort(of) | Action::Undo(of)) => &of.running,
+            None => &self.running,
+        }
+    }
+}
+
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     if args.pause && args.strategy != Strategy::BlueGreen {
         return Err(Failure::cannot(
@@ -89,7 +98,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
             ));
         };
         let own = manifest.object.namespace();
-        if let Some(asked) = connection.namespace.as_deref().filter(|it| !own.is_empty() && *it != own) {
+        if let Some(asked) = connection.namespace().filter(|it| !own.is_empty() && *it != own) {
             let message = format!("{} is in the namespace {own}, not {asked}", manifest.origin);
             return Err(Failure::cannot(message, "Leave -n out, or change the manifest."));
         }
@@ -115,6 +124,13 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         (_, None) => Err(Failure::failed(format!("no rollout of {subject} is under way"))
             .next("See kubectl flink history.")),
     }
+}
+
+/// How the spec of `job` changes.
+pub fn spec_diff(job: &Value, specs: [&Value; 2]) -> String {
+    let [before, after] =
+        specs.map(|spec| json!({"apiVersion": job["apiVersion"], "kind": job["kind"], "spec": spec}));
+    diff(&before, &after, ui::secrets())
 }
 
 /// Says what kind of change `edit` is, and which fields make it so.
@@ -225,7 +241,7 @@ async fn plan(
         );
     }
     let mut plan = Rollout {
-        diff: diff(&json!({"spec": live["spec"]}), &json!({"spec": new["spec"]})),
+        diff: spec_diff(&live, [&live["spec"], &new["spec"]]),
         name,
         job,
         live,
@@ -271,17 +287,11 @@ async fn launch(api: &Api, plan: Rollout, asked: String, args: &Running, heads: 
     let (format, subject) = (args.output.format, format!("{}/{}", plan.job.address.namespace, plan.name));
     let plan_digest = digest(&json!([plan.target, plan.job.uid, plan.job.generation, plan.steps]));
     let data = json!({"digest": plan_digest, "safe": plan.is_safe(), "class": plan.edit.class(), "fields": plan.edit, "diff": plan.diff, "findings": plan.findings, "steps": plan.steps});
-    if !render::data(format, &data) {
-        let steps = plan
-            .steps
-            .iter()
-            .enumerate()
-            .filter(|_| plan.is_safe())
-            .map(|(index, step)| line(format, &format!("{}. {step}", index + 1)));
-        let head = describe(&format!("{} {subject}", plan.job.kind), (&plan.edit, &plan.diff), format)
-            + &render::findings::render(&plan.findings, format);
-        ui::print(&(head + &steps.collect::<String>() + &line(format, &format!("Digest: {plan_digest}"))));
-    }
+    let steps = plan.steps.iter().enumerate().filter(|_| plan.is_safe());
+    let steps = steps.map(|(index, step)| line(format, &format!("{}. {step}", index + 1)));
+    let head = describe(&format!("{} {subject}", plan.job.kind), (&plan.edit, &plan.diff), format)
+        + &render::findings::render(&plan.findings, format);
+    args.show(data, &(head + &steps.collect::<String>() + &line(format, &format!("Digest: {plan_digest}"))));
     if !plan.is_safe() || plan.steps.is_empty() || args.approval.dry_run.is_some() {
         ui::note("Nothing was written.");
         return Ok(Exit::done_if(plan.is_safe()));
@@ -304,6 +314,7 @@ async fn launch(api: &Api, plan: Rollout, asked: String, args: &Running, heads: 
 async fn go_on(api: &Api, head: &Head, args: &Running, aborts: bool, releases: bool) -> Result<Exit> {
     let plan: Rollout = journal::plan(api, head.id).await?;
     ui::note(&head.standing());
+    output::set_result(json!({"run": head.id, "digest": head.digest, "steps": plan.steps}));
     if args.approval.dry_run.is_some() {
         return Ok(Exit::Done);
     }

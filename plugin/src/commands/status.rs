@@ -12,6 +12,7 @@ use crate::cli::{Format, Output};
 use crate::connection::Connection;
 use crate::failure::{Exit, Result};
 use crate::jobs::find::Scope;
+use crate::output;
 use crate::planner::survey;
 use crate::render::report::line;
 use crate::run::journal::{self, word};
@@ -26,7 +27,7 @@ pub struct Args {
     #[command(flatten)]
     scope: Scope,
     #[command(flatten)]
-    output: Output,
+    pub output: Output,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -61,8 +62,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         let status = read(&api, &args.scope).await?;
         if shown.as_ref() != Some(&status) {
             let is_read = match format {
-                Format::Json => ui::print_data(&ui::json(&status)),
-                Format::Yaml => ui::print_data(&format!("---\n{}", ui::yaml(&status))),
+                Format::Json => ui::print_data(&ui::json(&output::redacted(&status))),
+                Format::Yaml => ui::print_data(&format!("---\n{}", ui::yaml(&output::redacted(&status)))),
                 _ => ui::print(&format!(
                     "{}{}",
                     if shown.is_some() { "\n" } else { "" },

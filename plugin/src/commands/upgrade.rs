@@ -53,7 +53,7 @@ pub struct Args {
     #[command(flatten)]
     judging: Judging,
     #[command(flatten)]
-    running: Running,
+    pub running: Running,
     /// Flags for helm upgrade
     #[arg(last = true, value_name = "HELM FLAGS", requires = "chart")]
     helm_flags: Vec<String>,
@@ -104,7 +104,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     if let Some(chart) = &args.chart {
         let (namespace, name) = match &args.release {
             Some(name) => (executor.api.default_namespace().to_owned(), name.clone()),
-            None => helm::release_of(&executor.api.operators().await?, connection.namespace.as_deref())?,
+            None => helm::release_of(&executor.api.operators().await?, connection.namespace())?,
         };
         let render = Helm::new(connection)?
             .render(&executor.api, chart, &args.helm_flags, (&namespace, &name))

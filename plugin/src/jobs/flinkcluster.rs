@@ -183,8 +183,16 @@ impl Control {
     ) -> Result<Event> {
         let (object, job) = self.read(known).await?;
         if control::asked_by(&object) != self.attempt {
-            let ticket =
-                Ticket { savepoint: Some(savepoint.to_owned()), stateful: true, ..Ticket::default() };
+            let flink_id = Ticket::on(&object)
+                .map(|stopped| stopped.flink_id)
+                .or(job.flink_id.clone())
+                .unwrap_or_default();
+            let ticket = Ticket {
+                savepoint: Some(savepoint.to_owned()),
+                stateful: true,
+                flink_id,
+                ..Ticket::default()
+            };
             self.start_cluster(&object, &job, &ticket, Some(replacement)).await?;
         }
         self.finish_start(known, savepoint).await
@@ -222,6 +230,10 @@ impl Control {
 
     /// Whether the job runs again. Until it does, this keeps its savepoint in the status.
     pub(super) async fn cluster_resumed(&self, object: &Value, job: &Job) -> Result<Progress<String>> {
+        if let Some(ticket) = Ticket::on(object).filter(|_| control::was_skipped(object)) {
+            self.start_cluster(object, job, &ticket, None).await?;
+            return Ok(Progress::Waiting("the operator has not submitted the job".to_owned()));
+        }
         if let Some(patch) = control::record_again(object) {
             self.api.patch_status(&job.address, &patch).await?;
         }

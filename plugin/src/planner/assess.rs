@@ -1,11 +1,11 @@
 //! What a target would do to the cluster's objects and jobs. `check -f` stops here; `upgrade` makes steps of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flink_api::Api;
-use flink_engine::convert::Route;
+
 use flink_engine::convert::crds::CONVERTING;
-use flink_engine::crd::{Crd, is_crd, lift};
+use flink_engine::crd::{Crd, fence, is_crd, lift};
 use flink_engine::manifest::Manifest;
 use flink_engine::object::{Object, set};
 use flink_engine::operators::{Family, Job, Kind, Move, Operator, Release, Side, link_session_jobs};
@@ -16,7 +16,8 @@ use flink_engine::verdict::Means;
 use serde_json::Value;
 
 use super::discovery::Discovery;
-use super::judge::{Judge, Judgement};
+use super::judge::Judge;
+use super::migration::Change;
 use super::operators::set_bystanders_apart;
 use super::survey::{self, compile};
 use crate::cli::Judging;
@@ -39,6 +40,8 @@ pub struct Request {
     pub flink_version: Option<String>,
     /// Whether old manifests stop applying.
     pub retires: bool,
+    /// Except those for these CRDs, newest first, by the name of the CRD that is to take them.
+    pub accepted: BTreeMap<String, Vec<Value>>,
     /// Whether a CRD that would harm objects is left as it is.
     pub keeps_harmful_crds: bool,
 }
@@ -84,6 +87,8 @@ pub struct Assessment {
     pub operators: Vec<Operator>,
     /// The UIDs of the jobs whose operator stays as it is while another of its family changes.
     pub bystanders: BTreeSet<String>,
+    /// How many stored objects were judged.
+    pub judged: usize,
 }
 
 pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
@@ -109,6 +114,7 @@ pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
         converted: BTreeSet::new(),
         moves: Vec::new(),
         bystanders: BTreeSet::new(),
+        judged: 0,
         writes,
         findings,
     };
@@ -123,6 +129,7 @@ pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
         means,
         operators: &operators,
         flink_version: request.flink_version.as_deref(),
+        flink_versions: &BTreeMap::new(),
     };
     let mut installed = Vec::new();
     for index in 0..assessment.writes.len() {
@@ -186,6 +193,7 @@ async fn place(api: &Api, request: &Request, coming: &[Crd]) -> Result<(Vec<Writ
                     target,
                     live,
                     shipped: None,
+                    accepted: Vec::new(),
                     changes: true,
                     diff: String::new(),
                     by_helm,
@@ -210,7 +218,9 @@ impl Assessment {
     /// Judges the write at `index`, if it replaces a CRD, and returns that CRD.
     async fn judge_crd(&mut self, judge: &Judge<'_>, request: &Request, index: usize) -> Result<Option<Crd>> {
         let write = &mut self.writes[index];
-        let Some(live) = write.live.clone().filter(is_crd) else { return Ok(None) };
+        let Some(live) = write.live.as_ref().filter(|live| is_crd(live)).map(fence::lifted) else {
+            return Ok(None);
+        };
         // A CRD that we keep converting is judged as what its release ships.
         let record = if live.label(CONVERTING).is_empty() {
             None
@@ -218,10 +228,13 @@ impl Assessment {
             Record::read(judge.api, live.name()).await?
         };
         write.shipped = record.as_ref().map(|record| record.shipped.clone());
+        let is_rewriting = live.label(CONVERTING) == "rewriting";
+        write.accepted = record.iter().flat_map(|record| record.accepted()).cloned().collect();
         let old = write.shipped.as_ref().unwrap_or(&live);
         let (readable, new) = (compile(&live)?, self.installers.merge(&write.target, &live));
         let mut judgement = judge.judge(&readable, old, &new).await?;
         self.jobs.extend_from_slice(&judgement.jobs);
+        self.judged += judgement.objects;
         let installed = compile(old)?;
         if request.keeps_harmful_crds
             && record.is_none()
@@ -237,7 +250,7 @@ impl Assessment {
             write.target = self.installers.manifest_of(&live);
             return Ok(Some(installed));
         }
-        let is_settled = live.label(CONVERTING) != "rewriting" && *old == write.target && !request.retires;
+        let is_settled = !is_rewriting && *old == write.target && !request.retires;
         write.changes = !(record.is_some() && is_settled);
         let old = old.clone();
         self.converted.extend(
@@ -247,81 +260,10 @@ impl Assessment {
                 .filter(|job| judgement.converted.contains(&job.id()))
                 .map(|job| job.uid.clone()),
         );
-        self.migration(judge, request, index, &mut judgement, (old, record))?;
+        let change = Change { index, write: &self.writes[index], old, record };
+        self.migrations.extend(change.migration(judge, request, &mut judgement).await?);
         self.findings.extend(judgement.findings);
         self.way_back.join(judgement.way_back);
         Ok(Some(installed))
-    }
-
-    fn migration(
-        &mut self,
-        judge: &Judge<'_>,
-        request: &Request,
-        index: usize,
-        judgement: &mut Judgement,
-        before: (Value, Option<Record>),
-    ) -> Result<()> {
-        let write = &mut self.writes[index];
-        let changes_schema =
-            judgement.findings.iter().any(|it| it.is(&flink_engine::report::rules::CONVERTED));
-        let own = judgement.route.take().filter(|it| {
-            changes_schema || it.from_version != it.to_version || !judgement.converted.is_empty()
-        });
-        let (route, old, source): (Route, _, _) = match (own, before) {
-            (Some(route), (old, _)) => (route, old, judge.rules.source.clone()),
-            // Old manifests that still apply go on doing so, until `retire`.
-            (None, (_, Some(record))) if write.changes => (record.route, record.old, record.rules),
-            _ => return Ok(()),
-        };
-        let rules = Rules::parse("rules", source.as_bytes())?;
-        let route = rules
-            .route(&compile(&old)?, &compile(&write.target)?, route.with_operator, true)
-            .unwrap_or(route);
-        let Some(converter) = rules.chain(&route.crd).along(&route) else {
-            self.findings.push(
-                Finding::new(&findings::RULES_MISSING, "is converted by rules that only the webhook has")
-                    .about(&route.crd),
-            );
-            return Ok(());
-        };
-        let live = write.live.clone().unwrap_or_default();
-        if live["spec"]["conversion"]["strategy"] == "Webhook"
-            && live.list(&["spec", "versions"]).len() > 1
-            && live.label(CONVERTING).is_empty()
-        {
-            self.findings.push(
-                Finding::new(&findings::FOREIGN_CONVERSION, "another webhook converts between its versions")
-                    .about(&route.crd),
-            );
-        }
-        let has_old_manifests =
-            converter.lenient_crd(&route, &old, &write.target, Value::Null).is_some() && !request.retires;
-        let is_served =
-            judge.webhook.is_some_and(|it| it.is_managed() || judgement.is_served || write.shipped.is_some());
-        let lenient = has_old_manifests && is_served && !write.by_helm;
-        if has_old_manifests {
-            let rule =
-                if lenient { &findings::OLD_MANIFESTS_CONVERTED } else { &findings::OLD_MANIFESTS_END };
-            let message = if lenient {
-                "manifests in the old shape are converted on apply"
-            } else {
-                "manifests in the old shape no longer apply"
-            };
-            self.findings.push(Finding::new(rule, message).about(&route.crd));
-        }
-        let needs_operator_down = !converter.is_relabelling()
-            && write.shipped.as_ref().is_none_or(|_| !judgement.converted.is_empty())
-            && judgement.objects > 0;
-        let flink_versions = std::mem::take(&mut judgement.flink_versions);
-        self.migrations.push(Migration {
-            route,
-            write: index,
-            old,
-            rules: source,
-            lenient,
-            needs_operator_down,
-            flink_versions,
-        });
-        Ok(())
     }
 }

@@ -7,13 +7,14 @@ use flink_engine::convert::Route;
 use flink_engine::crd::Crd;
 use flink_engine::object::{Object, set};
 use flink_engine::operators::{Job, Operator, flinkcluster};
-use flink_engine::report::{Finding, Findings, WayBack, with_objects};
+use flink_engine::report::{Finding, Findings, Severity, WayBack, rules, with_objects};
 use flink_engine::rules::Rules;
-use flink_engine::verdict::Means;
 use flink_engine::verdict::wire::{self, Answer, Question};
+use flink_engine::verdict::{self, Means, Verdict};
 use serde_json::{Value, json};
 
 use super::survey::compile;
+use super::views;
 use crate::failure::Result;
 use crate::jobs::rest::Flink;
 use crate::webhook::Webhook;
@@ -29,6 +30,8 @@ pub struct Judge<'a> {
     pub operators: &'a [Operator],
     /// For jobs whose spec must get one, and whose Flink can't be asked.
     pub flink_version: Option<&'a str>,
+    /// By UID, those that a plan has found already.
+    pub flink_versions: &'a BTreeMap<String, String>,
 }
 
 #[derive(Default)]
@@ -51,6 +54,12 @@ struct Pair<'a> {
     new: Crd,
 }
 
+impl<'a> Pair<'a> {
+    fn new(old: &'a Value, new: &'a Value) -> Result<Self> {
+        Ok(Self { sources: [old, new], old: compile(old)?, new: compile(new)? })
+    }
+}
+
 impl Judge<'_> {
     async fn ask(&self, pair: &Pair<'_>, objects: Option<Vec<Value>>) -> Result<Answer> {
         let objects_only = objects.is_some();
@@ -64,24 +73,50 @@ impl Judge<'_> {
 
     /// Judges the change from `old` to `new`. Objects are read through `live`, which differs from `old` mid-conversion.
     pub async fn judge(&self, live: &Crd, old: &Value, new: &Value) -> Result<Judgement> {
-        let pair = Pair { sources: [old, new], old: compile(old)?, new: compile(new)? };
-        let Answer { report, route, serves_route, .. } = self.ask(&pair, None).await?;
+        let pair = Pair::new(old, new)?;
+        let Answer { mut report, route, serves_route, .. } = self.ask(&pair, None).await?;
         let mut judgement =
             Judgement { way_back: report.rollback, route, is_served: serves_route, ..Judgement::default() };
-        let mut actual = Findings::default();
-        let read_as = judgement
-            .route
-            .as_ref()
-            .map(|route| route.from_version.as_str())
-            .or(pair.old.version_to_read())
-            .map(|it| live.api_version(it));
-        let Some((mut address, read_as)) = live.objects().zip(read_as) else {
-            return Ok(Judgement { findings: report.findings, ..judgement });
-        };
-        if live.serves(&read_as) {
-            address.api_version.clone_from(&read_as);
+        let mut actual = self.examine(live, &pair, &mut judgement).await?;
+        if judgement.objects > 0 && (report.verdict != Verdict::Compatible || judgement.route.is_some()) {
+            actual.extend(self.other_views(live, &pair).await?);
         }
-        let mut listing = self.api.pages(&address, Query::ALL);
+        // What the webhook does to the objects has just been looked at.
+        for finding in report.findings.iter_mut().filter(|it| it.is(&rules::CONVERSION_DROPPED)) {
+            finding.severity = Severity::Warning;
+        }
+        judgement.findings = with_objects(report.findings, actual.into(), judgement.objects);
+        for finding in judgement.findings.iter_mut().filter(|it| flinkcluster::is_about_flink_version(it)) {
+            "Its Flink can't be asked, so pass --flink-version.".clone_into(&mut finding.fix);
+        }
+        Ok(judgement)
+    }
+
+    /// Only what that change does to the objects as they are now.
+    pub async fn harms(&self, live: &Crd, old: &Value, new: &Value) -> Result<Vec<Finding>> {
+        let pair = Pair::new(old, new)?;
+        let route = self.rules.route(&pair.old, &pair.new, self.means.with_operator, self.means.relabels);
+        let mut found = self.examine(live, &pair, &mut Judgement { route, ..Judgement::default() }).await?;
+        found.extend(self.other_views(live, &pair).await?);
+        Ok(found.into())
+    }
+
+    async fn other_views(&self, live: &Crd, pair: &Pair<'_>) -> Result<Vec<Finding>> {
+        let judge = verdict::Judge::new(&pair.old, &pair.new, self.rules, self.means);
+        let mut found = views::losses(self.api, live, &pair.old, &judge).await?;
+        if judge.route().is_none() {
+            found.extend(views::lost_conversion(self.api, &pair.old, &pair.new).await?);
+        }
+        Ok(found)
+    }
+
+    async fn examine(&self, live: &Crd, pair: &Pair<'_>, judgement: &mut Judgement) -> Result<Findings> {
+        let mut actual = Findings::default();
+        let version = judgement.route.as_ref().map(|route| route.from_version.as_str());
+        let Some(version) = version.or(pair.old.version_to_read()) else { return Ok(actual) };
+        let Some(address) = live.objects_at(version).or_else(|| live.objects()) else { return Ok(actual) };
+        let read_as = live.api_version(version);
+        let mut listing = self.api.pages(&address, Query::ALL).served();
         while let Some(mut page) = listing.next().await? {
             judgement.objects += page.len();
             for object in &mut page {
@@ -99,16 +134,12 @@ impl Judge<'_> {
                 object["metadata"] = trimmed(object);
             }
             for batch in self.batches(page) {
-                let answer = self.ask(&pair, Some(batch)).await?;
+                let answer = self.ask(pair, Some(batch)).await?;
                 actual.extend(answer.report.findings);
                 judgement.converted.extend(answer.converted);
             }
         }
-        judgement.findings = with_objects(report.findings, actual.into(), judgement.objects);
-        for finding in judgement.findings.iter_mut().filter(|it| flinkcluster::is_about_flink_version(it)) {
-            "Its Flink can't be asked, so pass --flink-version.".clone_into(&mut finding.fix);
-        }
-        Ok(judgement)
+        Ok(actual)
     }
 
     fn batches(&self, page: Vec<Value>) -> Vec<Vec<Value>> {
@@ -126,6 +157,9 @@ impl Judge<'_> {
 
     /// From the running Flink, else from the user; never a guess.
     async fn flink_version(&self, job: &Job) -> Result<Option<String>> {
+        if let Some(known) = self.flink_versions.get(&job.uid) {
+            return Ok(Some(known.clone()));
+        }
         let about = Flink::new(self.api, job).get("/config").await?.unwrap_or_default();
         Ok(about["flink-version"].as_str().or(self.flink_version).map(str::to_owned))
     }

@@ -2,10 +2,12 @@
 
 pub mod assess;
 pub mod discovery;
-mod judge;
+pub mod judge;
+mod migration;
 mod operators;
 mod rehearse;
 pub mod survey;
+mod views;
 
 use std::collections::BTreeSet;
 
@@ -15,6 +17,7 @@ use flink_engine::gitops::Owner;
 use flink_engine::object::Object;
 
 use flink_engine::operators::{Family, Job, Kind, Role, State, all_hazards};
+use flink_engine::plan::backup::Lost;
 use flink_engine::plan::outcome::{self, Wishes};
 use flink_engine::plan::{HelmRun, Mode, Outcome, Pause, Plan, findings};
 use flink_engine::report::{Finding, Report, Severity, Waivers};
@@ -39,6 +42,8 @@ pub struct Manner {
     pub owed: (BTreeSet<String>, Pause),
     /// The webhook configurations to delete.
     pub removals: Vec<Address>,
+    /// What the run that is undone has lost.
+    pub put_back: Vec<Lost>,
 }
 
 impl Manner {
@@ -51,6 +56,7 @@ impl Manner {
             helm: None,
             owed: Default::default(),
             removals: Vec::new(),
+            put_back: Vec::new(),
         }
     }
 }
@@ -67,6 +73,7 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
         moves,
         operators,
         mut bystanders,
+        judged,
     } = assess(api, request).await?;
     let _activity = ui::Activity::start("trying every write");
     if manner.helm.is_none() && manner.mode == Mode::Whole {
@@ -115,6 +122,8 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
         operators: self::operators::concerned(&operators, &moves, &writes),
         stale_operators: self::operators::stale(&operators, &writes),
         removals: manner.removals,
+        put_back: manner.put_back,
+        waivers: manner.waivers.clone(),
         aims,
         report: Report::new(Vec::new(), way_back.clone(), &Waivers::default()),
         jobs: decisions,
@@ -141,7 +150,7 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
     findings.extend(unprovable_stops(api, &plan).await?);
     findings.extend(self_healing(api, &plan).await?);
     findings.extend(lacking_rights(api, &plan.rights()).await?);
-    plan.report = Report::new(findings, way_back, &manner.waivers);
+    plan.report = Report { judged_objects: Some(judged), ..Report::new(findings, way_back, &manner.waivers) };
     outcome::block(&mut plan.jobs, &plan.report.findings);
     Ok(plan)
 }

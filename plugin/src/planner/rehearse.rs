@@ -96,7 +96,11 @@ pub async fn writes(api: &Api, plan: &mut Plan, found: &mut Vec<Finding>) -> Res
         write.admitted_images = probe::images(&result).into_iter().map(str::to_owned).collect();
         if let Some(live) = &write.live {
             write.changes = migration.is_some() || as_manifest(result.clone()) != as_manifest(live.clone());
-            write.diff = if write.changes && !is_crd(live) { diff(live, &result) } else { String::new() };
+            write.diff = if write.changes && !is_crd(live) {
+                diff(live, &result, crate::ui::secrets())
+            } else {
+                String::new()
+            };
         }
         crds_change |= write.changes && is_crd(&write.target);
     }

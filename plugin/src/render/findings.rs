@@ -25,6 +25,11 @@ pub fn render(findings: &[Finding], format: Format) -> String {
     groups.iter().map(|group| as_group(group, format == Format::Wide)).collect()
 }
 
+/// In full and without colours, for the message of a failure.
+pub fn plain(findings: &[Finding]) -> String {
+    anstream::adapter::strip_str(render(findings, Format::Wide).trim_end()).to_string()
+}
+
 fn as_group(group: &[&Finding], is_wide: bool) -> String {
     let first = group[0];
     let (style, word, most) = if first.severity == Severity::Error {

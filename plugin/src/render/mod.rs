@@ -6,20 +6,8 @@ mod markdown;
 pub mod plan;
 pub mod report;
 
-use serde::Serialize;
-
 use crate::cli::Format;
 use crate::ui::{self, BOLD};
-
-/// Prints `data` if the format is one for programs. Returns whether it was.
-pub fn data(format: Format, data: &impl Serialize) -> bool {
-    match format {
-        Format::Json => ui::print_data(&ui::json(data)),
-        Format::Yaml => ui::print_data(&ui::yaml(data)),
-        _ => return false,
-    };
-    true
-}
 
 /// Columns as kubectl prints them.
 pub fn table<const N: usize>(

@@ -35,7 +35,12 @@ pub fn way_back(format: Format, report: &Report) -> String {
 pub fn verdict(format: Format, report: &Report) -> String {
     let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     let (style, decision) = if report.safe { (GREEN, "safe") } else { (RED, "not safe") };
-    let tally = format!("{}, {}", count(errors, "error"), count(report.findings.len() - errors, "warning"));
+    let judged = report
+        .judged_objects
+        .map(|judged| format!("; {} judged", count(judged, "object")))
+        .unwrap_or_default();
+    let tally =
+        format!("{}, {}{judged}", count(errors, "error"), count(report.findings.len() - errors, "warning"));
     match format {
         Format::Markdown => format!("**Verdict: {}; {decision}** ({tally})\n\n", report.verdict),
         _ => format!("Verdict: {}; {style}{decision}{style:#} ({tally})\n", report.verdict),
@@ -43,7 +48,7 @@ pub fn verdict(format: Format, report: &Report) -> String {
 }
 
 pub fn print(format: Format, report: &Report, changes: &[Move]) {
-    if !super::data(format, report) {
+    if !crate::output::set_result(report) {
         ui::print(
             &[
                 moves(format, changes),

@@ -15,6 +15,9 @@ pub struct Record {
     pub shipped: Value,
     /// The CRD that old manifests were written for.
     pub old: Value,
+    /// The CRDs before that one, newest first, whose manifests apply too.
+    #[serde(default)]
+    pub earlier: Vec<Value>,
     pub route: Route,
     /// The user's rules file.
     pub rules: String,
@@ -25,6 +28,11 @@ fn name(crd: &str) -> String {
 }
 
 impl Record {
+    /// The CRDs whose manifests apply, newest first.
+    pub fn accepted(&self) -> impl Iterator<Item = &Value> {
+        std::iter::once(&self.old).chain(&self.earlier)
+    }
+
     pub async fn read(api: &Api, crd: &str) -> Result<Option<Self>> {
         store::get(api, &name(crd)).await
     }

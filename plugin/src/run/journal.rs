@@ -86,6 +86,9 @@ pub struct Head {
     pub attempt: String,
     /// The only holder of the Lease who may write this head.
     pub owner: String,
+    /// How many parts its backup has. The first release did not count them.
+    #[serde(default)]
+    pub backup_pages: Option<usize>,
 }
 
 impl Head {
@@ -111,6 +114,7 @@ impl Head {
             error,
             attempt,
             owner,
+            backup_pages: None,
         }
     }
 }
@@ -174,17 +178,48 @@ pub async fn notes(api: &Api, id: u64) -> Result<BTreeMap<usize, Notes>> {
         .collect())
 }
 
-/// The objects that were backed up before the run wrote anything.
-pub async fn backup(api: &Api, id: u64) -> Result<Vec<Value>> {
-    let mut objects = Vec::new();
-    for page in 0.. {
-        let Some(page): Option<Vec<Value>> = store::get(api, &format!("run-{id}-backup-{page}")).await?
-        else {
-            break;
-        };
-        objects.extend(page);
+/// The objects that were backed up before a run wrote anything, page by page.
+pub struct Backup<'a> {
+    api: &'a Api,
+    head: &'a Head,
+    page: usize,
+}
+
+impl<'a> Backup<'a> {
+    pub fn of(api: &'a Api, head: &'a Head) -> Self {
+        Self { api, head, page: 0 }
     }
-    Ok(objects)
+
+    fn name(&self, page: usize) -> String {
+        format!("run-{}-backup-{page}", self.head.id)
+    }
+
+    fn lacks(&self, page: usize) -> Failure {
+        let message = format!(
+            "the backup of run {} is not whole: the Secret {}/{} is gone",
+            self.head.id,
+            names::NAMESPACE,
+            self.name(page)
+        );
+        Failure::cannot(message, "Restore it from a backup of the cluster.")
+    }
+
+    /// What is missing of it, if anything.
+    pub async fn gap(&self) -> Result<Option<Failure>> {
+        let selector = format!("{}={},{PART}=backup", names::RUN, self.head.id);
+        let parts = self.api.list(&secrets(), Query::labelled(&selector).metadata()).await?;
+        let is_missing = |page: &usize| parts.iter().all(|part| part.name() != self.name(*page));
+        Ok((0..self.head.backup_pages.unwrap_or(0)).find(is_missing).map(|page| self.lacks(page)))
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Vec<Value>>> {
+        let page = store::get(self.api, &self.name(self.page)).await?;
+        if page.is_none() && self.head.backup_pages.is_some_and(|pages| self.page < pages) {
+            return Err(self.lacks(self.page));
+        }
+        self.page += 1;
+        Ok(page)
+    }
 }
 
 /// A journal that we may write, since we hold the lock.
@@ -210,8 +245,11 @@ impl Journal {
         store::put(api, &format!("run-{}-plan", head.id), &labels(head.id, "plan"), plan).await?;
         let mut pages = 0;
         for collection in collections {
-            let mut listing = api.pages(collection, Query::ALL);
-            while let Some(page) = listing.next().await?.filter(|page| !page.is_empty()) {
+            let mut listing = api.pages(collection, Query::ALL).served();
+            while let Some(page) = listing.next().await? {
+                if page.is_empty() {
+                    continue;
+                }
                 store::put(
                     api,
                     &format!("run-{}-backup-{pages}", head.id),
@@ -222,6 +260,7 @@ impl Journal {
                 pages += 1;
             }
         }
+        head.backup_pages = Some(pages);
         api.create(
             &secrets(),
             &store::small(&format!("run-{}", head.id), &labels(head.id, "head"), &head, None),

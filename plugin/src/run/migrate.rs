@@ -1,10 +1,9 @@
 //! Moves a CRD's objects to another shape: widen, rewrite, narrow.
 
-use std::time::Duration;
-
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
-use flink_engine::convert::{Converter, managed};
+use flink_engine::convert::crds::{CONVERTING, Lenient};
+use flink_engine::convert::{Converter, Latest, Route, managed};
 use flink_engine::guard::hooks::converts_for;
 use flink_engine::names;
 use flink_engine::object::{Object, set};
@@ -15,13 +14,16 @@ use serde_json::{Value, json};
 
 use super::children::Owners;
 use super::converting::Record;
+use super::last_look::{self, LastLook};
 use super::{AT_ONCE, apply, operator};
 use crate::failure::{Failure, Result};
+use crate::planner::survey::compile;
 use crate::webhook::Webhook;
 use crate::{ui, wait};
 
 const MOST_PASSES: usize = 20;
-const TAKING_EFFECT: Duration = Duration::from_secs(60);
+/// How often objects are rewritten again because one in the old shape came in before the last look.
+const LAST_PASSES: usize = 3;
 
 pub struct Migrator<'a> {
     api: &'a Api,
@@ -31,10 +33,6 @@ pub struct Migrator<'a> {
     rules: Rules,
 }
 
-async fn in_force(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
-    wait::steadily(TAKING_EFFECT, async || wait::done_if(holds().await?, what)).await
-}
-
 impl<'a> Migrator<'a> {
     pub fn new(api: &'a Api, plan: &'a Plan, index: usize) -> Result<Self> {
         let migration = &plan.migrations[index];
@@ -42,7 +40,7 @@ impl<'a> Migrator<'a> {
     }
 
     fn converter(&self) -> Result<Converter<'_>> {
-        Ok(self.migration.converter(&self.rules)?)
+        Ok(self.migration.converter(&self.rules)?.knowing(Latest::New))
     }
 
     fn objects(&self, version: &str) -> Address {
@@ -87,44 +85,25 @@ impl<'a> Migrator<'a> {
         Ok(self.api.update(&names::mutating_configuration(), change).await.map(drop)?)
     }
 
-    pub async fn widen(&self) -> Result<()> {
-        let Migration { route, old, rules, .. } = self.migration;
+    fn record(&self, old: &Value, route: &Route, earlier: Vec<Value>) -> Record {
         Record {
             shipped: self.write.target.clone(),
             old: old.clone(),
+            earlier,
             route: route.clone(),
-            rules: rules.clone(),
+            rules: self.migration.rules.clone(),
         }
-        .write(self.api)
-        .await?;
+    }
+
+    pub async fn widen(&self) -> Result<()> {
+        let Migration { route, old, earlier, write, .. } = self.migration;
+        last_look::at_all(self.api, self.plan, &[*write]).await?;
+        self.record(old, route, earlier.clone()).write(self.api).await?;
         // An earlier conversion on apply would undo a way back.
         self.set_hook(None).await?;
         let converter = self.converter()?;
-        self.put_crd(|live| Some(converter.wide_crd(route, live, &self.write.target))).await?;
-        let field = route.probe_field();
-        in_force("the wide CRD is not in force", async || {
-            let Some(page) = self.first_page(&route.to_version).await? else { return Ok(false) };
-            let Some(object) = page.first() else { return Ok(true) };
-            let address = self.converted().within(object.namespace()).named(object.name());
-            self.declares(&address, &field).await
-        })
-        .await
-    }
-
-    /// Whether the CRD that is in force declares the top-level `field`. An operator's webhook would choke on it, so
-    /// the question goes to the status, which no such webhook sees. The field is looked at before it is ignored there.
-    async fn declares(&self, object: &Address, field: &str) -> Result<bool> {
-        let (api, patch) = (self.api.dry().strict(), json!({field: true}));
-        let answer = match self.migration.has_status(&self.write.target) {
-            true => api.patch_status(object, &patch).await,
-            false => api.patch(object, &patch).await,
-        };
-        match answer {
-            Err(error) if error.code() == Some(404) || error.is_unknown_field() => Ok(false),
-            // Whatever else is said against the object is said after it was read.
-            Err(error) if error.is_denied() || error.code() == Some(422) => Ok(true),
-            answer => Ok(answer.map(|_| true)?),
-        }
+        let wide = self.put_crd(|live| Some(converter.wide_crd(route, live, &self.write.target))).await?;
+        apply::await_field(self.api, &compile(&wide)?, &route.probe_field(), true).await
     }
 
     pub async fn rewrite(&self) -> Result<()> {
@@ -241,16 +220,11 @@ impl<'a> Migrator<'a> {
     }
 
     pub async fn narrow(&self) -> Result<()> {
-        let Migration { route, old, lenient, .. } = self.migration;
-        let (target, live) =
-            (&self.write.target, self.api.get(&self.write.address).await?.unwrap_or_default());
-        let webhook = if *lenient { Webhook::find(self.api).await? } else { None };
-        let lenient = webhook.as_ref().and_then(|webhook| {
-            let address =
-                webhook.endpoint.address(&format!("/convert/{}/{}", route.from_shape, route.to_shape));
-            self.converter().ok()?.lenient_crd(route, old, target, address)
-        });
-        let last = lenient.as_ref().unwrap_or(target);
+        let (route, target) = (&self.migration.route, &self.write.target);
+        let live = self.api.get(&self.write.address).await?.unwrap_or_default();
+        let lenient = Lenient::new(&self.rules, &self.migration.accepted(), target, route.with_operator);
+        let webhook = if lenient.accepted.is_empty() { None } else { Webhook::find(self.api).await? };
+        let last = &webhook.as_ref().map_or_else(|| target.clone(), |it| lenient.served_by(&it.endpoint));
         let names = |crd: &Value| {
             crd.list(&["spec", "versions"]).iter().map(|it| it.text(&["name"]).to_owned()).collect::<Vec<_>>()
         };
@@ -263,23 +237,46 @@ impl<'a> Migrator<'a> {
                 .patch_status(&self.write.address, &json!({"status": {"storedVersions": [route.to_version]}}))
                 .await?;
         }
-        if let Some(webhook) = webhook.as_ref().filter(|_| lenient.is_some()) {
-            if webhook.is_managed() && !self.rules.source.is_empty() {
-                webhook.publish_rules(self.api, &self.rules).await?;
-            }
+        if let Some(webhook) = webhook.as_ref().filter(|it| it.is_managed() && !self.rules.source.is_empty())
+        {
+            webhook.publish_rules(self.api, &webhook.with_own_rules(self.api, &self.rules).await?).await?;
+        }
+        if let Some((webhook, route)) = webhook.as_ref().zip(lenient.on_apply()) {
             self.set_hook(Some(webhook.endpoint.converting(route))).await?;
         }
-        self.put_crd(|_| Some(last.clone())).await?;
-        if lenient.is_some() && route.from_version != route.to_version {
-            self.prove_conversion().await?;
+        // A run that was killed just after the write has nothing left to protect.
+        if live.label(CONVERTING) == "rewriting" {
+            self.last_look(last).await?;
+        }
+        let written = self.put_crd(|_| Some(last.clone())).await?;
+        apply::await_field(self.api, &compile(&written)?, &route.probe_field(), false).await?;
+        for route in lenient.between_versions().filter(|_| webhook.is_some()) {
+            self.prove_conversion(route).await?;
         }
         // A value of the old type was not refused while the CRD was wide.
         self.pass(false).await?;
-        if lenient.is_some() {
-            return Ok(());
+        if let Some(((old, route), earlier)) = lenient.accepted.split_first().filter(|_| webhook.is_some()) {
+            let earlier = earlier.iter().map(|(crd, _)| (*crd).clone()).collect();
+            return self.record(old, route, earlier).write(self.api).await;
         }
         apply::hand_over(self.api, &self.write.address, target, self.plan.applier_of(self.write)).await?;
         Record::forget(self.api, &route.crd).await
+    }
+
+    /// Succeeds, with a fence up, once `last` can hold all of every object.
+    async fn last_look(&self, last: &Value) -> Result<()> {
+        let (look, mut lost) = (LastLook::new(self.api, self.plan, self.migration.write), Vec::new());
+        for _ in 0..LAST_PASSES {
+            lost = look.unheld(last).await?;
+            if lost.is_empty() {
+                return Ok(());
+            }
+            look.lift().await?;
+            if self.pass(false).await? == 0 {
+                break;
+            }
+        }
+        look.refuse(lost)
     }
 
     /// Stops serving versions, so that no writer can put one back into an object's managedFields.
@@ -294,24 +291,23 @@ impl<'a> Migrator<'a> {
         };
         self.api.update(&self.write.address, unserve).await?;
         for version in leaving {
-            let is_closed = async || Ok(self.first_page(version).await?.is_none());
-            in_force(&format!("{version} is still served"), is_closed).await?;
+            let is_closed = async || {
+                wait::done_if(
+                    self.first_page(version).await?.is_none(),
+                    &format!("{version} is still served"),
+                )
+            };
+            wait::steadily(apply::TAKING_EFFECT, is_closed).await?;
         }
         self.pass(false).await.map(drop)
     }
 
     /// A read at the stored version makes no call, so it proves nothing. One at the old version does.
-    async fn prove_conversion(&self) -> Result<()> {
-        let (route, field) = (&self.migration.route, self.migration.route.probe_field());
-        let Some(object) = self.first_page(&route.to_version).await?.into_iter().flatten().next() else {
-            return Ok(());
+    async fn prove_conversion(&self, route: &Route) -> Result<()> {
+        let converts = async || {
+            let page = self.first_page(&route.from_version).await?;
+            wait::done_if(page.is_some(), "conversion does not work")
         };
-        let address = |version| self.objects(version).within(object.namespace()).named(object.name());
-        in_force("conversion does not work", async || {
-            // Only the wide CRD, which converts nothing, has the field.
-            let is_narrow = !self.declares(&address(&route.to_version), &field).await?;
-            Ok(is_narrow && self.api.get(&address(&route.from_version)).await?.is_some())
-        })
-        .await
+        wait::steadily(apply::TAKING_EFFECT, converts).await
     }
 }

@@ -1,9 +1,11 @@
 //! Carries plans out. Each step is written down before it runs, and can run twice.
 
 pub mod apply;
+pub mod backup;
 mod children;
 pub mod converting;
 pub mod journal;
+pub mod last_look;
 pub mod lease;
 mod migrate;
 mod operator;

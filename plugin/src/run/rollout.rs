@@ -7,6 +7,7 @@ use flink_engine::names;
 use flink_engine::object::{Object, set};
 use flink_engine::operators::flinkcluster::control::needs_new_object;
 use flink_engine::operators::{Job, Kind, Progress, State, Ticket};
+use flink_engine::plan::inherited;
 use flink_engine::rollout::{Rollout, Step, Strategy};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -128,9 +129,7 @@ impl<'a> Roller<'a> {
         let (plan, savepoint) = (self.plan, self.savepoint());
         match step {
             Step::Start => {
-                self.api
-                    .update(&plan.other(), |live| live.is_none().then(|| plan.colour(savepoint.as_deref())))
-                    .await?;
+                self.create(&plan.other(), &plan.colour(savepoint.as_deref()), &plan.live).await?;
                 control.await_restore(&self.job_at(&plan.other()).await?.1, savepoint.as_deref()).await
             }
             Step::Revive => {
@@ -218,21 +217,21 @@ impl<'a> Roller<'a> {
         savepoint: Option<String>,
     ) -> Result<Event> {
         let (address, is_cluster) = (&self.plan.job.address, self.plan.job.kind == Kind::FlinkCluster);
-        if let Some(old) =
-            self.api.get(address).await?.filter(|it| it.annotation(CREATED_BY) != control.attempt)
-        {
-            if is_cluster { control.dismantle(&old).await? } else { self.delete(address).await? }
+        let old = self.api.get(address).await?.filter(|it| it.annotation(CREATED_BY) != control.attempt);
+        if let Some(old) = &old {
+            if is_cluster { control.dismantle(old).await? } else { self.delete(address).await? }
         } else if is_cluster && self.api.get(address).await?.is_none() {
             control.dismantle(&self.plan.live).await?;
         }
-        let mut object = manifest.clone();
+        let old = old.as_ref().unwrap_or(&self.plan.live);
+        let mut object = self.plan.successor(manifest, old);
         set(&mut object, &["metadata", "annotations", CREATED_BY], control.attempt.as_str());
         set(
             &mut object,
             &["spec", "job", if is_cluster { "fromSavepoint" } else { "initialSavepointPath" }],
             savepoint.clone(),
         );
-        self.api.update(address, |live| live.is_none().then(|| object.clone())).await?;
+        self.create(address, &object, old).await?;
         let (object, job) = self.job_at(address).await?;
         if !is_cluster {
             return control.await_restore(&job, savepoint.as_deref()).await;
@@ -249,6 +248,12 @@ impl<'a> Roller<'a> {
             said(control.stop(&job).await?, "stopped again, to take fromSavepoint out,", "at");
         }
         control.restore(&job, None).await
+    }
+
+    /// Creates `object` as the successor of `old`, unless it is there already.
+    async fn create(&self, address: &Address, object: &Value, old: &Value) -> Result<()> {
+        self.api.update(address, |live| live.is_none().then(|| object.clone())).await?;
+        Ok(self.api.update(address, |live| inherited(live?, old, &self.plan.installers)).await.map(drop)?)
     }
 
     async fn delete(&self, address: &Address) -> Result<()> {

@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::journal::Journal;
 use super::migrate::Migrator;
-use super::{Pace, Steps, apply, operator};
+use super::{Pace, Steps, apply, backup, last_look, operator};
 use crate::connection::Connection;
 use crate::failure::{Failure, Result};
 use crate::helm::Helm;
@@ -88,11 +88,14 @@ impl Steps for Upgrade<'_> {
                 self.each(jobs, true, async |index, job| self.restart(index, job).await).await
             }
             Step::Apply { writes, .. } => {
-                for write in writes.iter().map(|index| &plan.writes[*index]) {
-                    apply::write(api, &plan.installers, &write.address, &write.target).await?;
-                    apply::hand_over(api, &write.address, &write.target, plan.applier_of(write)).await?;
-                }
-                Ok(())
+                let put = async {
+                    for write in writes.iter().map(|index| &plan.writes[*index]) {
+                        apply::write(api, &plan.installers, &write.address, &write.target).await?;
+                        apply::hand_over(api, &write.address, &write.target, plan.applier_of(write)).await?;
+                    }
+                    Ok(())
+                };
+                last_look::before(api, plan, writes, put).await
             }
             Step::StopOperator => operator::stop(api, &plan.pause, self.pace.timeout).await,
             Step::Widen { migration } => Migrator::new(api, plan, *migration)?.widen().await,
@@ -114,7 +117,11 @@ impl Steps for Upgrade<'_> {
             Step::AimHooks => operator::aim_hooks(api, &plan.aims).await,
             Step::CloseHooks => operator::set_hooks(api, &plan.pause, "Fail").await,
             Step::Helm => match &plan.helm {
-                Some(run) => Helm::new(self.connection)?.run(api, run).await,
+                Some(run) => {
+                    let helm = Helm::new(self.connection)?;
+                    helm.prepare(api, run).await?;
+                    last_look::before(api, plan, &plan.crds_written_by(step), helm.run(run)).await
+                }
                 None => Ok(()),
             },
             Step::AwaitSync => self.await_sync().await,
@@ -124,7 +131,11 @@ impl Steps for Upgrade<'_> {
                     .try_for_each(|it| deployment::await_rollout(api, it, self.pace.timeout))
                     .await
             }
-            Step::Verify => self.verify().await,
+            Step::PutBack => backup::put_back(api, &plan.put_back).await,
+            Step::Verify => {
+                self.verify().await?;
+                backup::compare(self.journal, plan).await
+            }
         }
     }
 }

@@ -18,13 +18,7 @@ fn acceptor(identity: &Identity) -> TlsAcceptor {
     let chain =
         vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes()).expect("it is a certificate")];
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).expect("it is a key");
-    let builder =
-        rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let config = builder
-        .with_safe_default_protocol_versions()
-        .expect("the provider has them")
-        .with_no_client_auth()
-        .with_single_cert(chain, key);
+    let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
     Arc::new(config.expect("they are a pair")).into()
 }
 

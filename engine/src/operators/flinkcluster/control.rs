@@ -18,6 +18,9 @@ use crate::operators::{Job, Progress, Ticket, same_savepoint};
 /// Asks the operator for a savepoint or a stop.
 pub const CONTROL: &str = "flinkclusters.flinkoperator.k8s.io/user-control";
 
+/// Where a start leaves the mark that makes it an edit.
+const MARK: [&str; 4] = ["spec", "job", "podAnnotations", RESTORED];
+
 /// The ticket for a stop, and the fields of `spec.job` that keep the operator from restarting or removing anything.
 /// None of them counts as an edit.
 pub fn stop(cluster: &Value, job: &Job) -> (Ticket, Value) {
@@ -80,17 +83,31 @@ pub fn needs_new_object(old: &Value, new: &Value) -> bool {
 /// Makes `cluster` the edit after which the operator submits the job again. `attempt` names this try.
 pub fn resume(cluster: &mut Value, ticket: &Ticket, attempt: &str) {
     let mut ticket = ticket.clone().resumed(attempt);
-    if asked_by(cluster) != attempt {
+    let mut mark = cluster.text(&MARK).to_owned();
+    if asked_by(cluster) != attempt || was_skipped(cluster) {
         revision(cluster, "nextRevision").clone_into(&mut ticket.revision);
+        mark = format!("{attempt}/{}", cluster["metadata"]["generation"]);
     }
-    let job = json!({"fromSavepoint": null, "podAnnotations": {RESTORED: attempt}});
+    let job = json!({"fromSavepoint": null, "podAnnotations": {RESTORED: mark}});
     json_patch::merge(cluster, &json!({"spec": {"job": job}}));
     json_patch::merge(cluster, &Ticket::patch(Some(&ticket)));
 }
 
 /// The try that last asked the operator to submit the job again.
 pub fn asked_by(cluster: &Value) -> &str {
-    cluster.text(&["spec", "job", "podAnnotations", RESTORED])
+    cluster.text(&MARK).split('/').next().unwrap_or_default()
+}
+
+/// Whether the operator has finished our edit without submitting the job. While the old JobManager still answers, it
+/// may take the stopped job for the new one, and so the new one for ended.
+pub fn was_skipped(cluster: &Value) -> bool {
+    let job = job_status(cluster);
+    let has_ended = matches!(job.text(&["state"]), "Succeeded" | "Lost") && !is_updating(cluster);
+    Ticket::on(cluster).is_some_and(|ticket| {
+        let is_past_edit =
+            !ticket.revision.is_empty() && ticket.revision != revision(cluster, "nextRevision");
+        has_ended && is_past_edit && !ticket.flink_id.is_empty() && job["id"] == ticket.flink_id
+    })
 }
 
 /// Whether the job runs again, and under which Flink ID.

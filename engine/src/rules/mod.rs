@@ -1,5 +1,7 @@
 //! The rules file: conversions, and what the guard protects beyond the kinds that it knows.
 
+mod merge;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;

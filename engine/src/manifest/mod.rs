@@ -1,12 +1,15 @@
 //! Reads manifests as kubectl does: YAML or JSON, several documents, lists.
 
+mod node;
+
 use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Spanned};
+use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy, Options, Spanned};
 
+use self::node::Node;
 use crate::object::Object;
 
 /// The largest file that is read. A dump of 10,000 jobs of 20 kB fits.
@@ -41,11 +44,28 @@ impl Error {
 /// Reads every object in `bytes`. Lists are flattened, and empty documents are skipped.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Manifest>, Error> {
     let mut manifests = Vec::new();
-    for (mut document, line) in documents::<Value>(file, bytes)? {
-        whole_floats_to_integers(&mut document);
+    for (document, line) in values(file, bytes)? {
         flatten(document, format!("{file}:{line}"), &mut manifests)?;
     }
     Ok(manifests)
+}
+
+/// The documents of a file as kubectl reads them, each with the line on which it starts.
+pub fn values(file: &str, bytes: &[u8]) -> Result<Vec<(Value, u64)>, Error> {
+    // Files that were joined may each have a byte-order mark.
+    let text = text(file, bytes)?.replace("\n\u{feff}", "\n");
+    if let Some(mut documents) = json_stream::<Value>(&text) {
+        documents.iter_mut().for_each(|(document, _)| whole_floats_to_integers(document));
+        return Ok(documents);
+    }
+    let mut options = options();
+    (options.merge_keys, options.duplicate_keys) =
+        (MergeKeyPolicy::AsOrdinary, DuplicateKeyPolicy::PassThrough);
+    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
+    let to_json = |(node, line): (Node, u64)| {
+        Ok((node.into_json(&text).map_err(|cause| Error::new(format!("{file}:{line}"), cause))?, line))
+    };
+    read_yaml(file, &text, options)?.into_iter().map(to_json).collect()
 }
 
 /// The text of a file, without its byte-order mark.
@@ -64,30 +84,31 @@ pub(crate) fn text<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Erro
 /// Reads the documents of a YAML or JSON file, each with the line on which it starts.
 pub fn documents<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<Vec<(T, u64)>, Error> {
     let text = text(file, bytes)?;
-    // Like kubectl, take a stream of JSON objects, which is not YAML, before trying flow-style YAML.
-    if text.trim_start().starts_with('{')
-        && let Some(documents) = json_stream(&text)
-    {
-        return Ok(documents);
-    }
-    yaml_documents(file, &text)
+    json_stream(&text).map_or_else(|| yaml_documents(file, &text), Ok)
 }
 
 pub(crate) fn yaml_documents<T: DeserializeOwned>(file: &str, text: &str) -> Result<Vec<(T, u64)>, Error> {
-    let options = serde_saphyr::options! {
-        legacy_octal_numbers: true,
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        with_snippet: false, // a neighbouring line may hold a credential
-        emit_comments: false,
-        budget: serde_saphyr::budget! {
-            max_depth: MAX_DEPTH,
-            max_documents: MAX_BYTES,
-            max_events: MAX_BYTES,
-            max_nodes: MAX_BYTES,
-            max_total_scalar_bytes: MAX_BYTES,
-            enforce_alias_anchor_ratio: false,
-        },
-    };
+    read_yaml(file, text, options())
+}
+
+fn options() -> Options {
+    serde_saphyr::options! {
+    legacy_octal_numbers: true,
+            duplicate_keys: DuplicateKeyPolicy::LastWins,
+            with_snippet: false, // a neighbouring line may hold a credential
+            emit_comments: false,
+            budget: serde_saphyr::budget! {
+                max_depth: MAX_DEPTH,
+                max_documents: MAX_BYTES,
+                max_events: MAX_BYTES,
+                max_nodes: MAX_BYTES,
+                max_total_scalar_bytes: MAX_BYTES,
+                enforce_alias_anchor_ratio: false,
+            },
+        }
+}
+
+fn read_yaml<T: DeserializeOwned>(file: &str, text: &str, options: Options) -> Result<Vec<(T, u64)>, Error> {
     match serde_saphyr::from_multiple_with_options::<Spanned<T>>(text, options) {
         Ok(documents) => Ok(documents.into_iter().map(|it| (it.value, it.defined.line())).collect()),
         Err(error) => {
@@ -102,7 +123,11 @@ pub(crate) fn yaml_documents<T: DeserializeOwned>(file: &str, text: &str) -> Res
     }
 }
 
+/// Like kubectl, take a stream of JSON objects, which is not YAML, before trying flow-style YAML.
 fn json_stream<T: DeserializeOwned>(text: &str) -> Option<Vec<(T, u64)>> {
+    if !text.trim_start().starts_with('{') {
+        return None;
+    }
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<T>();
     let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
     loop {

@@ -1,0 +1,347 @@
+//! Nothing that is stored is lost: not to a version that hides it, nor to a write that comes after the plan.
+
+use flink_engine::address::Address;
+use flink_engine::object::{Object, set};
+use flink_tests::fixtures::{self, address, apache_crds, patched, reconciled, value};
+use flink_tests::{Cluster, Process, Relay, Webhook, eventually};
+use serde_json::{Value, json};
+
+use crate::{quickly, upgrade_to};
+
+const STRING: &str = "{type: string}";
+
+/// A CRD whose versions have these fields in `spec`. The first is the storage version.
+fn looms(versions: &[(&str, &str)]) -> Value {
+    let one = |(name, fields): &(&str, &str)| {
+        let fields = value(&fields.replace("TEXT", STRING));
+        fixtures::crd("mill.example", "Loom", name, json!({"spec": {"type": "object", "properties": fields}}))
+    };
+    let mut crd = one(&versions[0]);
+    let others =
+        versions[1..].iter().map(|it| patched(&one(it)["spec"]["versions"][0], json!({"storage": false})));
+    crd["spec"]["versions"].as_array_mut().unwrap().extend(others);
+    crd
+}
+
+fn loom(version: &str, spec: &str) -> Value {
+    json!({"apiVersion": format!("mill.example/{version}"), "kind": "Loom", "metadata": {"name": "north", "namespace": "default"}, "spec": value(spec)})
+}
+
+fn holding(crd: &Value, object: &Value) -> Cluster {
+    let cluster = Cluster::bare();
+    cluster.install(std::slice::from_ref(crd));
+    cluster.store(object);
+    cluster
+}
+
+#[test]
+fn a_move_of_storage_is_judged_by_what_is_stored() {
+    let object = loom("v1beta1", "{yarn: silk, width: wide}");
+    let narrow = "{yarn: {type: string, enum: [wool]}}";
+    let cluster = holding(&looms(&[("v1beta1", "{yarn: TEXT, width: TEXT}"), ("v1", narrow)]), &object);
+    let before = cluster.versions();
+    let refused = upgrade_to(&cluster, &[looms(&[("v1", narrow)])], &["-o", "wide"]).exits(1);
+    refused
+        .says("error: pruned")
+        .says("default/north: .spec.width")
+        .says("error: rejected")
+        .never_says("already-invalid");
+    assert_eq!((cluster.versions(), &cluster.get(&address(&object))["spec"]), (before, &object["spec"]));
+    upgrade_to(&cluster, &[looms(&[("v1", "{yarn: TEXT, width: TEXT}")])], &[])
+        .exits(0)
+        .says("1 object judged");
+    assert_eq!(cluster.get(&address(&loom("v1", "{}")))["spec"], object["spec"]);
+}
+
+#[test]
+fn a_field_that_only_an_earlier_storage_version_shows_is_judged_too() {
+    let (whole, object) = ("{yarn: TEXT, width: TEXT}", loom("v1beta1", "{yarn: silk, width: wide}"));
+    let cluster = holding(&looms(&[("v1beta1", whole)]), &object);
+    cluster.install(&[looms(&[("v1", "{yarn: TEXT}"), ("v1beta1", whole)])]);
+    let rules = cluster.file("rules.yaml", "guardedGroups: [mill.example]");
+    let _webhook = Webhook::install(&cluster, &["--rules", &rules]);
+    let in_place = looms(&[("v1", "{yarn: TEXT}"), ("v1beta1", "{yarn: TEXT}")]);
+    for target in [looms(&[("v1", "{yarn: TEXT}")]), in_place.clone()] {
+        upgrade_to(&cluster, &[target], &[]).exits(1).says(".spec.width").says("hits default/north");
+    }
+    cluster
+        .submit(&["apply", "--server-side", "--force-conflicts"], &[in_place])
+        .exits(1)
+        .says(".spec.width");
+    assert_eq!(cluster.get(&address(&object))["spec"], object["spec"]);
+}
+
+#[test]
+fn the_loss_of_a_conversion_webhook_is_judged_by_what_it_did() {
+    let cluster = Cluster::bare();
+    let rules = "conversions: [{crd: looms.mill.example, from: v1, to: v2, steps: [{move: {from: .spec.width, to: .spec.span}}, {retype: {path: .spec.speed, from: string, to: integer}}]}]";
+    // It is not installed, so to the plugin it is somebody else's.
+    let theirs = Webhook::start(&cluster, &["--rules", &cluster.file("rules.yaml", rules)]);
+    let ca = base64::Engine::encode(
+        &base64::prelude::BASE64_STANDARD,
+        std::fs::read(cluster.path("webhook-ca.crt")).unwrap(),
+    );
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": format!("{}/convert", theirs.url()), "caBundle": ca}});
+    let plain = looms(&[
+        ("v2", "{yarn: TEXT, span: TEXT, speed: {type: integer}}"),
+        ("v1", "{yarn: TEXT, width: TEXT, speed: TEXT}"),
+    ]);
+    let converting =
+        patched(&plain, json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}));
+    cluster.install(std::slice::from_ref(&converting));
+    let object = cluster.store(&loom("v1", "{yarn: silk, width: wide, speed: '3'}"));
+    let [old, new] = [("old.yaml", &converting), ("new.yaml", &plain)]
+        .map(|(name, crd)| cluster.manifests(name, std::slice::from_ref(crd)));
+    cluster.flink(&["check", &old, &new]).exits(1).says("conversion-dropped");
+
+    let refused = upgrade_to(&cluster, std::slice::from_ref(&plain), &[]).exits(1);
+    refused.says(".spec.width is dropped").says(".spec.speed reads back").says("hits default/north");
+    assert_eq!(cluster.get(&address(&object))["spec"], object["spec"]);
+    cluster.patch(&address(&object), json!({"spec": {"width": null, "speed": null}}));
+    upgrade_to(&cluster, &[plain], &[]).exits(0);
+    assert_eq!(cluster.get(&address(&object))["spec"], json!({"yarn": "silk"}));
+}
+
+/// A loom under a CRD with `width`, and the file of one without.
+fn about_to_lose_width() -> (Cluster, Address, String) {
+    let object = loom("v1", "{yarn: silk}");
+    let cluster = holding(&looms(&[("v1", "{yarn: TEXT, width: TEXT}")]), &object);
+    let target = cluster.manifests("new.yaml", &[looms(&[("v1", "{yarn: TEXT}")])]);
+    (cluster, address(&object), target)
+}
+
+#[test]
+fn a_field_that_is_set_during_the_prompt_stops_the_run() {
+    let (cluster, object, target) = about_to_lose_width();
+    let (typed, shown) = (cluster.path("typed"), cluster.path("shown"));
+    let at_terminal = format!("until [ -e {0} ]; do sleep 0.1; done; echo y", typed.display());
+    let at_terminal = format!("({at_terminal}) | script -qfec 'kubectl-flink upgrade -f {target}' /dev/null");
+    let mut run = Process::logged(cluster.command("sh").args(["-c", &at_terminal]), &shown);
+    eventually("it asks", || std::fs::read_to_string(&shown).unwrap().contains("y/N"));
+    cluster.patch(&object, json!({"spec": {"width": "wide"}}));
+    cluster.file("typed", "");
+    assert_eq!(run.code(), Some(1));
+    assert!(std::fs::read_to_string(&shown).unwrap().contains("default/north: .spec.width"));
+    assert_eq!(cluster.get(&object)["spec"]["width"], "wide");
+    cluster.flink(&["history"]).exits(0).says("No run");
+}
+
+/// Starts an upgrade, and returns it halted just after the first request whose line has all of `words`.
+fn halted_after(cluster: &Cluster, arguments: &[&str], words: &[&str]) -> (Process, Relay) {
+    let relay = Relay::slow(cluster);
+    let mut command = cluster.command("kubectl-flink");
+    command.env("KUBECONFIG", &relay.kubeconfig).args(arguments).arg("-v=6");
+    let run = Process::until_line(&mut command, |line| {
+        words.iter().all(|word| line.contains(word)) && !line.contains("dryRun")
+    });
+    let run = run.expect("it makes that request");
+    run.signal("STOP");
+    (run, relay)
+}
+
+#[test]
+fn a_field_that_is_set_after_a_kill_stops_the_resume() {
+    let (cluster, object, target) = about_to_lose_width();
+    let arguments = quickly(&["upgrade", "-f", &target, "--lock-seconds=1"]);
+    drop(halted_after(&cluster, &arguments, &["[1/"]));
+    cluster.patch(&object, json!({"spec": {"width": "wide"}}));
+    cluster.flink(&arguments).exits(1).says("default/north: .spec.width");
+    assert_eq!(cluster.get(&object)["spec"]["width"], "wide");
+    cluster.patch(&object, json!({"spec": {"width": null}}));
+    cluster.flink(&arguments).exits(0);
+}
+
+#[test]
+fn from_the_last_look_on_a_doomed_field_is_refused() {
+    let (cluster, object, target) = about_to_lose_width();
+    let before = cluster.get(&Address::crds().named("looms.mill.example"))["spec"].take();
+    let arguments = quickly(&["upgrade", "-f", &target, "--lock-seconds=1"]);
+    let run = halted_after(&cluster, &arguments, &["PUT", "customresourcedefinitions/looms"]);
+    let widen = |api: &flink_api::Api| cluster.call(api.patch(&object, &json!({"spec": {"width": "wide"}})));
+    eventually("the field is refused", || {
+        widen(&cluster.api.dry()).is_err_and(|it| it.to_string().contains("an upgrade is removing"))
+    });
+    cluster.patch(&object, json!({"spec": {"yarn": "wool"}}));
+    drop(run);
+    cluster.flink(&quickly(&["rollback"])).exits(0);
+    assert_eq!(cluster.get(&Address::crds().named("looms.mill.example"))["spec"], before);
+    eventually("the field is taken", || widen(&cluster.api).is_ok());
+}
+
+#[test]
+fn a_rollback_puts_back_a_field_whose_loss_was_waived() {
+    let (cluster, object, target) = about_to_lose_width();
+    cluster.patch(&object, json!({"spec": {"width": "wide"}}));
+    let waivers = "waivers: [{rule: pruned, crd: looms.mill.example, path: .spec.width, reason: unused}]";
+    cluster
+        .flink(&quickly(&["upgrade", "-f", &target, "--waivers", &cluster.file("waivers.yaml", waivers)]))
+        .exits(0);
+    eventually("a write erases it", || {
+        cluster.patch(&object, json!({"spec": {"yarn": "wool"}}))["spec"]["width"].is_null()
+    });
+    cluster.flink(&quickly(&["rollback"])).exits(0).says("put back");
+    assert_eq!(cluster.get(&object)["spec"], json!({"yarn": "wool", "width": "wide"}));
+}
+
+#[test]
+fn a_loss_that_no_plan_could_foresee_is_reported_and_put_back() {
+    let object = loom("v1", "{yarn: silk, width: wide}");
+    let cluster = Cluster::with_flags(
+        "--feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true",
+    );
+    cluster.install(&[looms(&[("v1", "{yarn: TEXT, width: TEXT}")])]);
+    cluster.store(&object);
+    // It stands for any mutating webhook that is older than a field.
+    let policy = fixtures::parse(
+        r#"
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicy
+metadata: {name: forgetful}
+spec:
+  reinvocationPolicy: Never
+  matchConstraints: {resourceRules: [{apiGroups: [mill.example], apiVersions: ['*'], resources: [looms], operations: [UPDATE]}]}
+  matchConditions: [{name: has-it, expression: has(object.spec.yarn)}]
+  mutations: [{patchType: JSONPatch, jsonPatch: {expression: '[JSONPatch{op: "remove", path: "/spec/yarn"}]'}}]
+---
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicyBinding
+metadata: {name: forgetful}
+spec: {policyName: forgetful}
+"#,
+    );
+    let forgets = || {
+        cluster
+            .call(cluster.api.dry().patch(&address(&object), &json!({})))
+            .is_ok_and(|it| it["spec"]["yarn"].is_null())
+    };
+    cluster.install(&policy);
+    eventually("the policy is in force", forgets);
+    let rules = "conversions: [{crd: looms.mill.example, from: v1, to: v1, steps: [{move: {from: .spec.width, to: .spec.span}}]}]";
+    let upgraded = upgrade_to(
+        &cluster,
+        &[looms(&[("v1", "{yarn: TEXT, span: TEXT}")])],
+        &["--rules", &cluster.file("rules.yaml", rules)],
+    );
+    upgraded.exits(1).says("did not announce").says(".spec.yarn is dropped in default/north");
+    cluster.submit(&["delete"], &policy).exits(0);
+    cluster.flink(&quickly(&["rollback"])).exits(0);
+    assert_eq!(cluster.get(&address(&object))["spec"], object["spec"]);
+}
+
+/// A job that 1.9 can run too.
+fn job(name: &str) -> Value {
+    patched(&fixtures::job(name), json!({"spec": {"flinkVersion": "v1_19"}}))
+}
+
+fn at_1_15(objects: &[Value]) -> Cluster {
+    let cluster = Cluster::bare();
+    cluster.install(&apache_crds("1.15.0"));
+    objects.iter().for_each(|object| drop(cluster.store(object)));
+    cluster
+}
+
+#[test]
+fn the_status_stash_returns_whole_or_not_at_all() {
+    let mut stopped =
+        reconciled(&patched(&job("a"), value("spec: {job: {state: suspended}}")), "FINISHED", None);
+    let savepoints = "{upgradeSavepointPath: 's3://b/new', savepointInfo: {lastSavepoint: {location: 's3://b/old', timeStamp: 5}}}";
+    json_patch::merge(&mut stopped["status"]["jobStatus"], &value(savepoints));
+    let cluster = at_1_15(std::slice::from_ref(&stopped));
+    upgrade_to(&cluster, &apache_crds("1.9.0"), &[]).exits(0);
+    cluster
+        .call(cluster.api.patch_status(&address(&stopped), &value("status: {jobStatus: {jobId: other}}")))
+        .unwrap();
+    cluster.flink(&quickly(&["rollback"])).exits(0);
+    let job = flink_engine::operators::Job::of(&cluster.get(&address(&stopped))).unwrap();
+    assert_eq!(job.last_savepoint.as_deref(), Some("s3://b/new"));
+}
+
+fn nested(name: &str) -> Value {
+    let mut job = job(name);
+    let settings = "{heartbeat: {interval: 5s, timeout: 9s}, web: {submit: {enable: 'false'}}}";
+    json_patch::merge(&mut job["spec"]["flinkConfiguration"], &value(settings));
+    job
+}
+
+#[test]
+fn the_stash_never_beats_an_edit_of_nested_configuration() {
+    let cluster = at_1_15(&[nested("edited"), nested("cut")]);
+    upgrade_to(&cluster, &apache_crds("1.9.0"), &[]).exits(0);
+    for (name, interval) in [("edited", json!("60s")), ("cut", Value::Null)] {
+        cluster.patch(
+            &address(&job(name)),
+            json!({"spec": {"flinkConfiguration": {"heartbeat.interval": interval}}}),
+        );
+    }
+    cluster.flink(&quickly(&["rollback"])).exits(0);
+    for (name, interval) in [("edited", json!("60s")), ("cut", Value::Null)] {
+        let settings = cluster.get(&address(&job(name)))["spec"]["flinkConfiguration"].take();
+        assert_eq!(
+            [&settings["heartbeat"], &settings["heartbeat.interval"], &settings["heartbeat.timeout"]],
+            [&Value::Null, &interval, &json!("9s")]
+        );
+        assert_eq!(settings["web"]["submit"]["enable"], "false");
+    }
+}
+
+#[test]
+fn an_apply_still_removes_a_setting_after_there_and_back() {
+    let cluster = at_1_15(&[]);
+    let ways: [(&str, &[&str]); 2] = [("server", &["apply", "--server-side"]), ("client", &["apply"])];
+    ways.iter().for_each(|(name, apply)| drop(cluster.submit(apply, &[nested(name)]).exits(0)));
+    upgrade_to(&cluster, &apache_crds("1.9.0"), &[]).exits(0);
+    cluster.flink(&quickly(&["rollback"])).exits(0);
+    for (name, apply) in ways {
+        let mut next = job(name);
+        set(&mut next, &["spec", "flinkConfiguration", "heartbeat", "timeout"], "9s");
+        cluster.submit(apply, std::slice::from_ref(&next)).exits(0);
+        assert_eq!(
+            cluster.get(&address(&next))["spec"]["flinkConfiguration"],
+            next["spec"]["flinkConfiguration"],
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_second_upgrade_and_its_rollback_keep_the_first_conversion() {
+    let cluster =
+        holding(&looms(&[("v1", "{width: TEXT, yarn: TEXT}")]), &loom("v1", "{width: wide, yarn: silk}"));
+    let first =
+        "{crd: looms.mill.example, from: v1, to: v2, steps: [{move: {from: .spec.width, to: .spec.span}}]}";
+    let second =
+        "{crd: looms.mill.example, from: v2, to: v2, steps: [{move: {from: .spec.yarn, to: .spec.thread}}]}";
+    let rules = |name, links: &str| cluster.file(name, format!("conversions: [{links}]"));
+    let _webhook =
+        Webhook::install(&cluster, &["--rules", &rules("both.yaml", &format!("{first}, {second}"))]);
+    let applies = |version, spec, stored| {
+        let manifest = patched(&loom(version, spec), json!({"metadata": {"name": "south"}}));
+        eventually("the manifest applies", || {
+            cluster.submit(&["create"], std::slice::from_ref(&manifest)).code == Some(0)
+        });
+        let address = address(&loom("v2", "{}")).named("south");
+        assert_eq!(cluster.get(&address)["spec"], value(stored));
+        cluster.call(cluster.api.delete(&address)).unwrap();
+    };
+    upgrade_to(
+        &cluster,
+        &[looms(&[("v2", "{span: TEXT, yarn: TEXT}")])],
+        &["--rules", &rules("first.yaml", first)],
+    )
+    .exits(0);
+    let upgraded = upgrade_to(
+        &cluster,
+        &[looms(&[("v2", "{span: TEXT, thread: TEXT}")])],
+        &["--rules", &rules("second.yaml", second)],
+    );
+    upgraded.exits(0).says("manifests at v1 are converted on apply");
+    applies("v1", "{width: a, yarn: b}", "{span: a, thread: b}");
+    applies("v2", "{span: a, yarn: b}", "{span: a, thread: b}");
+
+    cluster.flink(&quickly(&["rollback"])).exits(0);
+    applies("v1", "{width: a, yarn: b}", "{span: a, yarn: b}");
+    cluster.flink(&quickly(&["retire"])).exits(0);
+    let crd = cluster.get(&Address::crds().named("looms.mill.example"));
+    assert_eq!(crd.list(&["spec", "versions"]).len(), 1);
+    assert_eq!(cluster.get(&address(&loom("v2", "{}")))["spec"], value("{span: wide, yarn: silk}"));
+}

@@ -65,7 +65,8 @@ fn old_manifests_keep_working_in_another_version() {
         .says("kubectl flink convert");
     let [v1, v2] = ["v1", "v2"].map(|version| address(&widget(version, json!({}))));
     assert_eq!((&cluster.get(&v1)["spec"], &cluster.get(&v2)["spec"]), (&manifest["spec"], &expected));
-    let manifest_file = cluster.file("manifest", manifest.to_string());
+    let manifest_file =
+        cluster.file("manifest", patched(&manifest, json!({"spec": {"gone": null}})).to_string());
     let printed = plugin(&["convert", "-f", &manifest_file, "--to", &new_file, "--rules", &rules]).stdout;
     assert_eq!(fixtures::parse(&printed)[0]["spec"], expected);
 

@@ -154,11 +154,11 @@ fn carries_the_edits_that_the_guard_denies() {
         json!({"deploymentType": "Deployment"}),
     ] {
         let new = patched(&old, json!({"spec": {"taskManager": change}}));
-        cluster
-            .submit(&["apply"], std::slice::from_ref(&new))
-            .exits(1)
-            .says("[template-fixed]")
-            .says("kubectl flink rollout -f FILE");
+        let denied = cluster.submit(&["apply"], std::slice::from_ref(&new)).exits(1);
+        // The API server reports whichever webhook refuses first.
+        if !denied.has("updating deploymentType is not allowed") {
+            denied.says("[template-fixed]").says("kubectl flink rollout -f FILE");
+        }
         roll(&cluster, &new, &[]).exits(0);
         let live = cluster.get(&address(&old));
         assert!(

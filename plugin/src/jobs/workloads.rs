@@ -162,13 +162,20 @@ impl Control {
         Ok(of_flink.iter().filter(is_ha_data).map(|it| Child::new(&collection, it)).collect())
     }
 
+    /// The pods don't wait for their StatefulSets to go, or the operator would have time to submit the job to them.
     pub(super) async fn clear(&self, leftovers: &Leftovers) -> Result<()> {
-        self.remove(&leftovers.workloads).await?;
+        self.begin_removal(&leftovers.workloads).await?;
         self.remove(&leftovers.pods).await?;
-        self.remove(&leftovers.ha_data).await
+        self.remove(&leftovers.ha_data).await?;
+        self.await_removal(&leftovers.workloads).await
     }
 
     async fn remove(&self, children: &[Child]) -> Result<()> {
+        self.begin_removal(children).await?;
+        self.await_removal(children).await
+    }
+
+    async fn begin_removal(&self, children: &[Child]) -> Result<()> {
         for Child { address, uid } in children {
             if self.api.get(address).await?.is_some_and(|live| live.uid() == uid) {
                 match address.plural.as_str() {
@@ -179,6 +186,10 @@ impl Control {
                 };
             }
         }
+        Ok(())
+    }
+
+    async fn await_removal(&self, children: &[Child]) -> Result<()> {
         for Child { address, uid } in children {
             self.gone(address, Some(uid)).await?;
         }

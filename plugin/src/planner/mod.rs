@@ -114,6 +114,11 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
         }
         pause.hooks.extend(survey::closed_hooks(api, &pause.operators, &groups).await?);
     }
+    let is_kept = |lost: &Lost| {
+        let crd = format!("{}.{}", lost.address.plural, lost.address.group());
+        findings.iter().any(|it| it.is(&findings::CRD_KEPT) && it.crd.as_ref() == Some(&crd))
+    };
+    let put_back = manner.put_back.into_iter().filter(|lost| !is_kept(lost)).collect();
     let aims = self::operators::aims(&writes, &migrations);
     for write in &mut writes {
         aims.iter().for_each(|aim| aim.apply(&mut write.target));
@@ -122,7 +127,7 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
         operators: self::operators::concerned(&operators, &moves, &writes),
         stale_operators: self::operators::stale(&operators, &writes),
         removals: manner.removals,
-        put_back: manner.put_back,
+        put_back,
         waivers: manner.waivers.clone(),
         aims,
         report: Report::new(Vec::new(), way_back.clone(), &Waivers::default()),

@@ -4,15 +4,19 @@ use std::collections::HashMap;
 
 use flink_api::{Api, Query};
 use flink_engine::object::{Object, remove};
-use flink_engine::plan::Plan;
+use flink_engine::operators::Progress;
 use flink_engine::plan::backup::{Comparison, Lost};
+use flink_engine::plan::{Plan, Step, as_manifest};
 use flink_engine::report::Findings;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
+use super::AT_ONCE;
+use super::apply::TAKING_EFFECT;
 use super::journal::{Backup, Head, Journal};
 use crate::failure::{Failure, Result};
 use crate::planner::survey::compile;
-use crate::{render, ui};
+use crate::{render, ui, wait};
 
 /// Calls `look` with the backup and the present state of each object whose CRD the run has replaced.
 async fn each_object(
@@ -25,7 +29,7 @@ async fn each_object(
         let write = &plan.writes[index];
         let (Some(old), Some(new)) = (&write.live, api.get(&write.address).await?) else { continue };
         let has_reached = |migration| {
-            let rewrite = flink_engine::plan::Step::Widen { migration };
+            let rewrite = Step::Widen { migration };
             plan.steps.iter().take(head.step).any(|step| *step == rewrite)
         };
         let migration = plan.migrations.iter().position(|it| it.write == index).filter(|it| has_reached(*it));
@@ -107,11 +111,7 @@ pub async fn lost_by(api: &Api, head: &Head, plan: &Plan) -> Result<Vec<Lost>> {
 }
 
 pub async fn put_back(api: &Api, all: &[Lost]) -> Result<()> {
-    let mut failures = Vec::new();
-    for lost in all {
-        failures.extend(put_back_one(api, lost).await.err());
-    }
-    Failure::of_all(failures)
+    stream::iter(all).map(Ok).try_for_each_concurrent(AT_ONCE, |lost| put_back_one(api, lost)).await
 }
 
 async fn put_back_one(api: &Api, lost: &Lost) -> Result<()> {
@@ -120,7 +120,18 @@ async fn put_back_one(api: &Api, lost: &Lost) -> Result<()> {
         lost.put_into(&mut object);
         Some(object).filter(|object| object != live)
     };
-    let written = api.update(&lost.address, |live| whole(live?)).await?;
+    // Until the earlier CRD is in force, the API server prunes the fields again.
+    let written = wait::until(TAKING_EFFECT, async || {
+        let written = api.update(&lost.address, |live| whole(live?)).await?;
+        let lacks_fields = |written: &Value| {
+            whole(written).is_some_and(|it| as_manifest(it) != as_manifest(written.clone()))
+        };
+        Ok(match written.as_ref().is_some_and(lacks_fields) {
+            true => Progress::Waiting(format!("{} does not keep the fields that are put back", lost.address)),
+            false => Progress::Done(written),
+        })
+    });
+    let written = written.await?;
     // With a status subresource, that write has left the status alone.
     if let Some((object, written)) = written.as_ref().and_then(whole).zip(written.as_ref())
         && object["status"] != written["status"]

@@ -108,7 +108,12 @@ impl Operator<'_> {
     fn record(&self, object: &Value, spec: &Value) -> Value {
         let record = json!({"spec": spec, "resource_metadata": {"apiVersion": object["apiVersion"], "firstDeployment": false}});
         match self.release {
-            Numbered(0, ..) => json!({"reconciliationStatus": {"success": true, "lastReconciledSpec": spec}}),
+            Numbered(0, ..) => {
+                // This is merged into the last record, and the real operator spells the default out.
+                let state = spec["job"]["state"].as_str().unwrap_or("running");
+                let spec = patched(spec, json!({"job": spec.get("job").map(|_| json!({"state": state}))}));
+                json!({"reconciliationStatus": {"success": true, "lastReconciledSpec": spec}})
+            }
             _ => {
                 json!({"observedGeneration": object["metadata"]["generation"], "reconciliationStatus": {"state": "DEPLOYED", "lastReconciledSpec": record.to_string()}})
             }

@@ -4,9 +4,8 @@ use std::io::Result;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use axum_server::tls_rustls::RustlsConfig;
 use flink_certs::Identity;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
@@ -14,17 +13,17 @@ use tokio_rustls::TlsAcceptor;
 
 use super::World;
 
-fn acceptor(identity: &Identity) -> TlsAcceptor {
-    let chain =
-        vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes()).expect("it is a certificate")];
-    let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).expect("it is a key");
-    let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
-    Arc::new(config.expect("they are a pair")).into()
+async fn acceptor(identity: &Identity) -> TlsAcceptor {
+    let config = RustlsConfig::from_pem(identity.certificate.clone().into(), identity.key.clone().into());
+    let mut config = (*config.await.expect("they are a pair").get_inner()).clone();
+    // Only HTTP/1 is spoken here.
+    config.alpn_protocols.clear();
+    Arc::new(config).into()
 }
 
 pub async fn serve(socket: PathBuf, world: Arc<World>) {
     let listener = UnixListener::bind(socket).expect("the socket can be made");
-    let tls = acceptor(&world.identity);
+    let tls = acceptor(&world.identity).await;
     while let Ok((stream, _)) = listener.accept().await {
         tokio::spawn(tunnel(BufReader::new(stream), tls.clone(), world.clone()));
     }

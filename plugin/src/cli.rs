@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 use flink_engine::operators::Release;
 
 use crate::commands::{
-    check, convert, history, install, jobs, retire, rollback, rollout, status, uninstall, upgrade,
+    abandon, check, convert, history, install, jobs, retire, rollback, rollout, status, uninstall, upgrade,
 };
 use crate::connection::Connection;
 
@@ -43,6 +43,9 @@ pub enum Command {
     /// Stop converting old manifests, and leave the CRDs as they ship
     #[command(after_help = "Example:\n  kubectl flink retire --yes")]
     Retire(retire::Args),
+    /// Close a run that can be neither finished nor undone, and say what it leaves
+    #[command(after_help = "Example:\n  kubectl flink abandon 7")]
+    Abandon(abandon::Args),
     /// Show operators, CRDs, the webhook, any unfinished run, and jobs
     #[command(after_help = "Example:\n  kubectl flink status -A -w")]
     Status(status::Args),

@@ -78,6 +78,11 @@ impl Failure {
         Self { next: next.into(), ..self }
     }
 
+    /// Adds to what is to be done next.
+    pub fn then(self, more: &str) -> Self {
+        Self { next: format!("{} {more}", self.next).trim().to_owned(), ..self }
+    }
+
     pub fn about(self, subject: &str) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }

@@ -10,6 +10,7 @@ mod guard;
 mod guard_rules;
 mod hazards;
 mod helm;
+mod incidents;
 mod input;
 mod installations;
 mod jobs;

@@ -171,8 +171,8 @@ impl Case<'_> {
         // A write through a version takes out what that version, or the storage version, does not declare.
         let may_prune = |written: &Written| version["storage"] != true || !written.is_durable;
         self.written.retain(|word, written| {
-            !shows(&overwritten, word)
-                && !(may_prune(written) && shows(&before, word) && !shows(&after, word))
+            let is_pruned = may_prune(written) && shows(&before, word) && !shows(&after, word);
+            !(is_pruned || shows(&overwritten, word))
         });
         for (place, word) in words(&stored[section][field], format!("/{section}/{field}")) {
             let written = Written {

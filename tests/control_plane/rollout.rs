@@ -23,7 +23,7 @@ pub fn roll(cluster: &Cluster, manifest: &Value, flags: &[&str]) -> Outcome {
 
 /// The image of the one job that runs.
 #[track_caller]
-fn running_image(cluster: &Cluster, stage: &Stage, like: &Value) -> String {
+pub fn running_image(cluster: &Cluster, stage: &Stage, like: &Value) -> String {
     eventually("exactly one job runs", || stage.running_jobs().len() == 1);
     let image = cluster.get(&address(like).named(&stage.running_jobs()[0]))["spec"]["image"].take();
     image.get("name").unwrap_or(&image).text(&[]).to_owned()
@@ -140,7 +140,10 @@ fn blue_green_pauses_promotes_aborts_and_undoes() {
     // Once the live colour is down, the retired one is all there is.
     cluster.patch(&address(&old).named("counter-green"), json!({"spec": {"image": "missing"}}));
     eventually("the live colour is down", || stage.running_jobs().is_empty());
-    act("undo").exits(0).says("start the retired colour again");
+    let refused = act("undo").exits(1).says("goes-back-in-time").says("seconds old");
+    let savepoint = stage.stops().into_iter().rfind(|path| refused.has(path)).unwrap();
+    let undo = quickly(&["rollout", "undo", "counter", "--from-savepoint", &savepoint]);
+    cluster.flink(&undo).exits(0).says("start the retired colour again");
     assert_eq!(running_image(&cluster, &stage, &old), "flink:1.20.3");
 }
 

@@ -126,8 +126,8 @@ fn a_field_that_is_set_during_the_prompt_stops_the_run() {
     cluster.flink(&["history"]).exits(0).says("No run");
 }
 
-/// Starts an upgrade, and returns it halted just after the first request whose line has all of `words`.
-fn halted_after(cluster: &Cluster, arguments: &[&str], words: &[&str]) -> (Process, Relay) {
+/// Starts a command, and returns it halted just after the first line of its progress that has all of `words`.
+pub fn halted_after(cluster: &Cluster, arguments: &[&str], words: &[&str]) -> (Process, Relay) {
     let relay = Relay::slow(cluster);
     let mut command = cluster.command("kubectl-flink");
     command.env("KUBECONFIG", &relay.kubeconfig).args(arguments).arg("-v=6");

@@ -40,6 +40,8 @@ pub struct Crd {
     /// The versions that objects in etcd may have.
     pub(crate) stored_versions: Vec<String>,
     pub(crate) converts_by_webhook: bool,
+    /// Whether it holds two shapes, while a run rewrites its objects.
+    pub is_wide: bool,
     pub(crate) refusals: Vec<(Option<String>, Refusal)>,
 }
 
@@ -84,6 +86,7 @@ impl Crd {
                 .map(str::to_owned)
                 .collect(),
             converts_by_webhook: spec.text(&["conversion", "strategy"]) == "Webhook",
+            is_wide: source.label(crate::convert::crds::CONVERTING) == "rewriting",
             refusals: Vec::new(),
         };
         spec.list(&["versions"]).iter().for_each(|version| crd.add_version(version));

@@ -10,6 +10,9 @@ pub const KIND_UNKNOWN: Rule =
     error("kind-unknown", "Install what provides the kind, or take the object out of the target.");
 /// The API server refuses a write.
 pub const WRITE_REFUSED: Rule = error("write-refused", "Correct the manifest.");
+/// Something refuses any write of an object that must be rewritten.
+pub const REWRITE_REFUSED: Rule =
+    error("rewrite-refused", "Mend that webhook or policy, or have it let these objects pass.");
 /// The target puts objects into a namespace that neither it nor the cluster has.
 pub const NAMESPACE_MISSING: Rule =
     error("namespace-missing", "Create it, or render the target for the operator's namespace.");

@@ -15,7 +15,7 @@ use crate::planner::survey::compile;
 use crate::run::journal::{self, Head, Journal, Kind, State};
 use crate::run::lease::Lease;
 use crate::run::upgrade::Upgrade;
-use crate::run::{self, Pace, last_look};
+use crate::run::{self, Pace, last_look, left_down};
 use crate::{output, render, ui};
 
 #[derive(Clone, clap::Args)]
@@ -85,7 +85,7 @@ pub fn unfinished(head: &Head) -> Failure {
         _ => "Run its command again, undo it with kubectl flink rollback, or pass --replace-unfinished to upgrade.".to_owned(),
     };
     Failure::failed(format!("run {} ({}) is unfinished, so nothing was written", head.id, head.title))
-        .next(next)
+        .next(format!("{next}\nIf none of that can work: kubectl flink abandon {}", head.id))
 }
 
 impl Executor<'_> {
@@ -137,8 +137,8 @@ impl Executor<'_> {
         .await
     }
 
-    /// Goes on with an open run. With `releases`, one that waits for a sync goes past that.
-    pub async fn resume(&self, head: &Head, releases: bool) -> Result<Exit> {
+    /// Goes on with an open run. If it `verifies`, it goes past a wait for a sync, or repeats a failed verification.
+    pub async fn resume(&self, head: &Head, verifies: bool) -> Result<Exit> {
         let plan: Plan = journal::plan(&self.api, head.id).await?;
         ui::note(&head.standing());
         output::set_result(render::plan::as_data(&plan));
@@ -146,21 +146,31 @@ impl Executor<'_> {
             self.show(&plan);
             return Ok(Exit::Done);
         }
-        if !releases {
+        // What `--prepare` had approved needs no second approval, but nothing else passes as a verification.
+        let is_prepared = plan.mode == Mode::AroundSync
+            && plan.steps.iter().take(head.step + 1).any(|step| *step == Step::AwaitSync);
+        let only_verifies = plan.steps.get(head.step) == Some(&Step::Verify);
+        if verifies && !is_prepared && !only_verifies {
+            return Err(unfinished(head));
+        }
+        if !verifies || self.args.approval.approve.is_some() {
             self.args.approval.grant(&head.digest, "Go on with it?")?;
         }
         run::locked(&self.api, &self.args.pace, async |lease| {
             let journal = Journal::open(lease, head.id).await?;
-            if !journal.head().state.is_open() {
+            if !journal.head().state.is_open() && journal.head().state != head.state {
                 return Err(Failure::cannot(
                     format!("run {} has ended meanwhile", head.id),
                     "See how: kubectl flink history",
                 ));
             }
-            if releases && journal.head().state == State::Waiting {
+            if verifies && journal.head().state == State::Waiting {
                 Upgrade::new(&plan, &journal, &self.args.pace, self.connection).await_sync().await?;
                 journal.update(|head| (head.step, head.state) = (head.step + 1, State::Unfinished)).await?;
             }
+            let step =
+                Upgrade::new(&plan, &journal, &self.args.pace, self.connection).first_open_step().await?;
+            journal.update(|head| head.step = step).await?;
             // With something down, the step itself fails, and the run goes back.
             if !plan.has_something_down(journal.head().step + 1) {
                 let next = "Remove the cause and run this again, or go back with kubectl flink rollback.";
@@ -174,6 +184,13 @@ impl Executor<'_> {
     }
 
     async fn carry_out(&self, lease: &Lease, journal: &Journal, plan: &Plan) -> Result<Exit> {
+        let Err(failure) = self.run_or_go_back(lease, journal, plan).await else { return Ok(Exit::Done) };
+        // Without a connection, `status` tells it later.
+        let down = left_down::by_open_runs(&self.api).await.unwrap_or_default();
+        Err(Failure { message: [vec![failure.message.clone()], down].concat().join("\n"), ..failure })
+    }
+
+    async fn run_or_go_back(&self, lease: &Lease, journal: &Journal, plan: &Plan) -> Result<Exit> {
         let upgrade = Upgrade::new(plan, journal, &self.args.pace, self.connection);
         let failure = match run::drive(journal, &upgrade).await {
             Ok(()) => return Ok(self.summarise(journal, plan, &upgrade)),
@@ -192,6 +209,9 @@ impl Executor<'_> {
         output::set_result(run_as_data(plan, head.id, state));
         if !rolls_back {
             let next = match state {
+                _ if !head.has_written && plan.has_something_down(0) => {
+                    "This run changed nothing, and the one before it is still unfinished."
+                }
                 _ if !head.has_written => "Nothing was changed: the operator and its jobs are as they were.",
                 State::Unfinished if plan.mode == Mode::Rollback => {
                     "Remove the cause, then finish going back with: kubectl flink rollback"
@@ -202,7 +222,7 @@ impl Executor<'_> {
                     "Remove the cause and run the same command again, or go back with kubectl flink rollback."
                 }
             };
-            return Err(Failure { next: format!("{} {next}", failure.next).trim().to_owned(), ..failure });
+            return Err(failure.then(next));
         }
         failure.report();
         ui::note("Rolling back.");
@@ -219,7 +239,7 @@ impl Executor<'_> {
             Some(head.id),
         )
         .await?;
-        Box::pin(self.carry_out(lease, &back_journal, &back)).await?;
+        Box::pin(self.run_or_go_back(lease, &back_journal, &back)).await?;
         output::set_result(run_as_data(plan, head.id, State::RolledBack));
         Err(Failure::failed(format!("run {} failed, and was rolled back", head.id))
             .next("Remove the cause above, then upgrade again."))
@@ -296,12 +316,7 @@ async fn begin(lease: &Lease, head: Head, plan: &Plan, replaces: Option<u64>) ->
         crds.filter_map(|crd| compile(crd).ok()?.objects()).collect();
     let restarted = plan.jobs.iter().filter(|it| it.restart.is_some());
     collections.extend(restarted.map(|it| it.job.address.clone().within("").named("")));
-    let (kind, journal) = (head.kind, Journal::begin(lease, head, plan, &Vec::from_iter(collections)).await?);
-    if let Some(id) = replaces {
-        let state = if kind == Kind::Rollback { State::RolledBack } else { State::Replaced };
-        Journal::open(lease, id).await?.update(|head| head.state = state).await?;
-    }
-    Ok(journal)
+    Journal::begin(lease, Head { replaces, ..head }, plan, &Vec::from_iter(collections)).await
 }
 
 /// Fails if the steps from `first` on would no longer do what was judged.

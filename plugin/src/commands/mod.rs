@@ -1,5 +1,6 @@
 //! One file a command, and `execute` for what those that run a plan share.
 
+pub mod abandon;
 pub mod check;
 pub mod completion;
 pub mod convert;
@@ -28,6 +29,7 @@ impl Command {
             Self::Upgrade(args) => args.running.output.format,
             Self::Rollback(args) => args.running.output.format,
             Self::Retire(args) => args.running.output.format,
+            Self::Abandon(args) => args.running.output.format,
             Self::Status(args) => args.output.format,
             Self::History(args) => args.output.format,
             Self::Convert(args) if args.output.format == Format::Json => Format::Json,
@@ -50,6 +52,7 @@ pub async fn run(command: Command, connection: &Connection) -> Result<Exit> {
         Command::Upgrade(args) => upgrade::run(*args, connection).await,
         Command::Rollback(args) => rollback::run(args, connection).await,
         Command::Retire(args) => retire::run(args, connection).await,
+        Command::Abandon(args) => abandon::run(args, connection).await,
         Command::Status(args) => status::run(args, connection).await,
         Command::History(args) => history::run(args, connection).await,
         Command::Convert(args) => convert::run(&args),

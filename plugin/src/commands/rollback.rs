@@ -64,7 +64,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         Some(head) if head.kind == Kind::Rollback && head.state.is_open() => {
             executor.resume(head, false).await
         }
-        Some(head) if head.kind == Kind::Rollback && head.has_written => {
+        Some(head)
+            if head.kind == Kind::Rollback && head.has_written && head.state != journal::State::Abandoned =>
+        {
             ui::note(&format!(
                 "The last upgrade was already rolled back, by run {}. Nothing to do.",
                 head.id
@@ -92,7 +94,8 @@ pub async fn owed(api: &Api, head: &Head) -> Result<(BTreeSet<String>, Pause)> {
             jobs.insert(decision.job.uid.clone());
         }
     }
-    Ok((jobs, if head.state.is_open() { plan.pause } else { Pause::default() }))
+    let may_be_paused = head.state.is_open() || head.state == journal::State::Abandoned;
+    Ok((jobs, if may_be_paused { plan.pause } else { Pause::default() }))
 }
 
 /// The plan that undoes a run. Jobs that run are never rewound: any that must restart takes a new savepoint.

@@ -7,12 +7,12 @@ use flink_api::Api;
 use flink_engine::address::Address;
 use flink_engine::names;
 use flink_engine::object::{Object, digest, remove, set};
+use flink_engine::operators::Kind as JobKind;
 use flink_engine::operators::apache::View;
 use flink_engine::operators::edit::{Class, Edit};
 use flink_engine::operators::flinkcluster::control as cluster;
-use flink_engine::operators::{Kind as JobKind, State as JobState};
 use flink_engine::plan::{Installers, as_manifest, diff};
-use flink_engine::rollout::{Rollout, Step, Strategy, claim_names, fitted, other_colour};
+use flink_engine::rollout::{Rollout, Strategy, claim_names, fitted, other_colour};
 use serde_json::{Value, json};
 
 use super::execute::{Running, check_unmoved, unfinished};
@@ -24,7 +24,7 @@ use crate::jobs::find::{JobName, Scope};
 use crate::planner::discovery::Discovery;
 use crate::render::report::line;
 use crate::run::journal::{self, Head, Journal, Kind, State};
-use crate::run::rollout::Roller;
+use crate::run::rollout::{Cause, Roller};
 use crate::run::{self, Pace};
 use crate::{input, output, render, ui};
 
@@ -55,10 +55,10 @@ enum Action {
     Promote(OfJob),
     /// End such a rollout with the old spec running
     #[command(after_help = "Example:\n  kubectl flink rollout abort orders")]
-    Abort(OfJob),
+    Abort(Back),
     /// Go back to the spec before the last rollout
     #[command(after_help = "Example:\n  kubectl flink rollout undo orders")]
-    Undo(OfJob),
+    Undo(Back),
 }
 
 #[derive(clap::Args)]
@@ -69,12 +69,37 @@ struct OfJob {
     running: Running,
 }
 
+#[derive(clap::Args)]
+struct Back {
+    #[command(flatten)]
+    of: OfJob,
+    /// For a job that is down: the savepoint to start from, giving up all later state
+    #[arg(long, value_name = "URI")]
+    from_savepoint: Option<String>,
+}
+
+impl Action {
+    fn of(&self) -> &OfJob {
+        match self {
+            Self::Promote(of) | Self::Abort(Back { of, .. }) | Self::Undo(Back { of, .. }) => of,
+        }
+    }
+}
+
+/// Which way an open rollout is to go.
+#[derive(Clone, Copy, PartialEq)]
+enum Way<'a> {
+    /// On, up to a hold.
+    Resume,
+    /// On, past a hold.
+    Promote,
+    /// Back, from this savepoint if the job can't take one.
+    Abort(Option<&'a str>),
+}
+
 impl Args {
     pub fn running(&self) -> &Running {
-        match &self.action {
-            Some(Action::Promote(of) | Action::Abort(of) | Action::Undo(of)) => &of.running,
-            None => &self.running,
-        }
+        self.action.as_ref().map_or(&self.running, |action| &action.of().running)
     }
 }
 
@@ -89,8 +114,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         args.filename.as_ref().map(|file| input::release(std::slice::from_ref(file), false)).transpose()?;
     let api = connection.connect().await?;
     let heads = journal::heads(&api).await?;
-    let (Some(Action::Promote(of) | Action::Abort(of) | Action::Undo(of)), None) = (&args.action, &manifests)
-    else {
+    let Some(action) = &args.action else {
         let Ok([manifest]) = <[_; 1]>::try_from(manifests.unwrap_or_default()) else {
             return Err(Failure::cannot(
                 "a rollout changes one job, but the file holds several objects",
@@ -104,23 +128,25 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         }
         return start(&api, as_manifest(manifest.object), &args, &heads).await;
     };
+    let of = action.of();
     let asked = JobName::from(of.job.as_str());
     let subject = format!("{}/{}", asked.namespace.unwrap_or(api.default_namespace()), asked.name);
     let last = |wanted: fn(&Head) -> bool| heads.iter().rfind(|head| head.subject == subject && wanted(head));
-    match (&args.action, last(|head| head.state.is_open())) {
-        (Some(Action::Undo(_)), Some(open)) => Err(unfinished(open)),
-        (Some(Action::Undo(_)), None) => {
+    match (action, last(|head| head.state.is_open())) {
+        (Action::Undo(_), Some(open)) => Err(unfinished(open)),
+        (Action::Undo(back), None) => {
             let nothing = || {
                 Failure::cannot(
                     format!("no finished rollout of {subject} is recorded"),
                     "See kubectl flink history.",
                 )
             };
-            undo(&api, last(|head| head.state == State::Done).ok_or_else(nothing)?, &of.running, &heads).await
+            undo(&api, last(|head| head.state == State::Done).ok_or_else(nothing)?, back, &heads).await
         }
-        (action, Some(open)) => {
-            go_on(&api, open, &of.running, matches!(action, Some(Action::Abort(_))), true).await
+        (Action::Abort(back), Some(open)) => {
+            go_on(&api, open, &of.running, Way::Abort(back.from_savepoint.as_deref())).await
         }
+        (Action::Promote(_), Some(open)) => go_on(&api, open, &of.running, Way::Promote).await,
         (_, None) => Err(Failure::failed(format!("no rollout of {subject} is under way"))
             .next("See kubectl flink history.")),
     }
@@ -168,7 +194,7 @@ async fn start(api: &Api, mut manifest: Value, args: &Args, heads: &[Head]) -> R
         .iter()
         .rfind(|head| head.state.is_open() && (head.kind != Kind::Rollout || head.subject == manifest.id()))
     {
-        Some(open) if open.request == asked => return go_on(api, open, &args.running, false, false).await,
+        Some(open) if open.request == asked => return go_on(api, open, &args.running, Way::Resume).await,
         Some(open) => return Err(unfinished(open)),
         None => {}
     }
@@ -257,35 +283,24 @@ async fn plan(
     Ok(plan)
 }
 
-/// A healthy job goes back as it came, with its state. One that is down can only go back to the state it was given.
-async fn undo(api: &Api, undone: &Head, args: &Running, heads: &[Head]) -> Result<Exit> {
+/// A healthy job goes back as it came, with its state. One that is down goes back to the state that the user names.
+async fn undo(api: &Api, undone: &Head, back: &Back, heads: &[Head]) -> Result<Exit> {
     let earlier: Rollout = journal::plan(api, undone.id).await?;
     let mut manifest = earlier.earlier();
     set(&mut manifest, &["metadata", "name"], earlier.name.as_str());
     let mut plan =
         plan(api, &earlier.job.address.clone().named(&earlier.name), manifest, earlier.strategy, false)
             .await?;
-    if plan.job.state != JobState::Running && plan.edit.restarts() {
-        let stopped = journal::notes(api, undone.id)
-            .await?
-            .remove(&0)
-            .and_then(|notes| if earlier.has_spare() { notes.saved } else { notes.stopped })
-            .and_then(|event| event.savepoint);
-        ui::note("The job is not running, so it goes back to the state that it had before that rollout.");
-        plan.findings.clear();
-        plan.steps = if plan.strategy == Strategy::BlueGreen {
-            vec![Step::Revive, Step::Prove, Step::Retire]
-        } else {
-            vec![Step::Rewind, Step::Prove]
-        };
-        plan.rewind_to = stopped;
-    }
-    launch(api, plan, format!("undo-{}", undone.id), args, heads).await
+    let notes = journal::notes(api, undone.id).await?.remove(&0).unwrap_or_default();
+    let stop = if earlier.has_spare() { notes.saved } else { notes.stopped };
+    plan.lay_out_undo(stop.and_then(|event| event.as_earlier()).as_ref(), back.from_savepoint.as_deref());
+    launch(api, plan, format!("undo-{}", undone.id), &back.of.running, heads).await
 }
 
 async fn launch(api: &Api, plan: Rollout, asked: String, args: &Running, heads: &[Head]) -> Result<Exit> {
     let (format, subject) = (args.output.format, format!("{}/{}", plan.job.address.namespace, plan.name));
-    let plan_digest = digest(&json!([plan.target, plan.job.uid, plan.job.generation, plan.steps]));
+    let plan_digest =
+        digest(&json!([plan.target, plan.job.uid, plan.job.generation, plan.steps, plan.rewind_to]));
     let data = json!({"digest": plan_digest, "safe": plan.is_safe(), "class": plan.edit.class(), "fields": plan.edit, "diff": plan.diff, "findings": plan.findings, "steps": plan.steps});
     let steps = plan.steps.iter().enumerate().filter(|_| plan.is_safe());
     let steps = steps.map(|(index, step)| line(format, &format!("{}. {step}", index + 1)));
@@ -311,7 +326,8 @@ async fn launch(api: &Api, plan: Rollout, asked: String, args: &Running, heads: 
     .await
 }
 
-async fn go_on(api: &Api, head: &Head, args: &Running, aborts: bool, releases: bool) -> Result<Exit> {
+async fn go_on(api: &Api, head: &Head, args: &Running, way: Way<'_>) -> Result<Exit> {
+    let aborts = matches!(way, Way::Abort(_));
     let plan: Rollout = journal::plan(api, head.id).await?;
     ui::note(&head.standing());
     output::set_result(json!({"run": head.id, "digest": head.digest, "steps": plan.steps}));
@@ -329,11 +345,11 @@ async fn go_on(api: &Api, head: &Head, args: &Running, aborts: bool, releases: b
             ));
         }
         if (aborts || head.state == State::Aborting) && !roller.is_past_return() {
-            roller.abort().await?;
+            roller.abort(Cause::Asked(if let Way::Abort(named) = way { named } else { None })).await?;
             ui::print(&format!("Run {} is aborted. The old spec runs.\n", head.id));
             return Ok(Exit::done_if(aborts));
         }
-        if releases && head.state == State::Waiting {
+        if way != Way::Resume && head.state == State::Waiting {
             // Much may have happened during the hold, so the new colour is proved again.
             run::Steps::perform(&roller, head.step - 1).await.map_err(|it| {
                 it.next("Both colours are left as they are. End it with kubectl flink rollout abort.")
@@ -371,8 +387,11 @@ async fn carry_out(journal: &Journal, plan: &Rollout, pace: &Pace) -> Result<Exi
         Err(failure) => {
             journal.update(|head| head.error.clone_from(&failure.message)).await?;
             failure.report();
-            roller.abort().await.map_err(|it| {
-                it.next("The way back is unfinished. Try it again with kubectl flink rollout abort.")
+            roller.abort(Cause::Failed).await.map_err(|failure| match journal.head().state.is_open() {
+                true => {
+                    failure.then("The way back is unfinished. Try it again with kubectl flink rollout abort.")
+                }
+                false => failure,
             })?;
             return Err(Failure::failed(format!("run {id} failed, and the old spec runs on its state"))
                 .next("Remove the cause above, then roll it out again."));

@@ -16,6 +16,7 @@ use crate::output;
 use crate::planner::survey;
 use crate::render::report::line;
 use crate::run::journal::{self, word};
+use crate::run::left_down;
 use crate::webhook::Webhook;
 use crate::{render, ui};
 
@@ -41,6 +42,8 @@ struct Status {
     converting: Vec<String>,
     webhook: String,
     unfinished: Vec<String>,
+    /// What those runs have taken down.
+    down: Vec<String>,
     jobs: Vec<Row>,
 }
 
@@ -157,6 +160,7 @@ async fn read(api: &Api, scope: &Scope) -> Result<Status> {
                 )
             })
             .collect(),
+        down: left_down::by_open_runs(api).await.unwrap_or_else(|failure| vec![failure.message]),
         jobs: found.into_iter().map(row).collect(),
         converting,
         webhook,
@@ -172,7 +176,7 @@ fn text(format: Format, status: &Status) -> String {
         ("Skew", status.skew.clone()),
         ("Converting", status.converting.clone()),
         ("Webhook", vec![status.webhook.clone()]),
-        ("Unfinished", or_none(&status.unfinished)),
+        ("Unfinished", or_none(&[&status.unfinished[..], &status.down].concat())),
     ];
     let facts = facts.iter().flat_map(|(name, values)| {
         values.iter().map(move |value| line(format, &format!("{:12}{value}", format!("{name}:"))))

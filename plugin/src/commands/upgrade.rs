@@ -80,14 +80,14 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     let executor = Executor { api: connection.connect().await?, connection, args: &args.running };
     let heads = journal::heads(&executor.api).await?;
     let open = heads.iter().rfind(|head| head.state.is_open());
+    let last = heads.iter().rfind(|head| head.kind != Kind::Rollout && head.has_written);
+    let is_to_verify = |head: &&Head| {
+        args.verify && head.kind == Kind::Upgrade && (head.request == asked || objects.is_empty())
+    };
+    if let Some(head) = open.or(last.filter(|head| head.state == State::Failed)).filter(is_to_verify) {
+        return executor.resume(head, true).await;
+    }
     match open {
-        Some(head)
-            if args.verify && head.kind == Kind::Upgrade && (head.request == asked || objects.is_empty()) =>
-        {
-            let is_past_prepare =
-                head.state == State::Waiting || head.step + 1 >= head.steps || head.has_written;
-            return if is_past_prepare { executor.resume(head, true).await } else { Err(unfinished(head)) };
-        }
         Some(head) if head.request == asked && !args.replace_unfinished => {
             return executor.resume(head, false).await;
         }

@@ -15,6 +15,7 @@ use flink_engine::address::Address;
 use flink_engine::object::{Object, digest, set};
 use flink_engine::operators::{self, Family, Job, Progress, Ticket};
 use flink_engine::plan::Installers;
+use flink_engine::rollout::Earlier;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -54,6 +55,12 @@ impl Event {
 
     fn by_flink(savepoint: Option<String>, at: i64) -> Self {
         Self { at, ..Self::now(savepoint, Proof::Flink) }
+    }
+
+    /// Its savepoint, as one to go back to.
+    pub fn as_earlier(&self) -> Option<Earlier> {
+        let age = Duration::from_millis(u64::try_from(wait::now() - self.at).unwrap_or_default());
+        Some(Earlier { path: self.savepoint.clone()?, age })
     }
 
     fn caveat(&self) -> &'static str {

@@ -135,7 +135,9 @@ impl Judge<'_> {
             }
             for batch in self.batches(page) {
                 let answer = self.ask(pair, Some(batch)).await?;
-                actual.extend(answer.report.findings);
+                // The defaults of the CRD that it was widened for have never been in force.
+                let is_real = |finding: &Finding| !(live.is_wide && finding.is(&rules::CHANGED));
+                actual.extend(answer.report.findings.into_iter().filter(is_real));
                 judgement.converted.extend(answer.converted);
             }
         }

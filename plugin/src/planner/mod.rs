@@ -144,6 +144,7 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
         installers,
     };
     rehearse::writes(api, &mut plan, &mut findings).await?;
+    rehearse::rewrites(api, &plan, &mut findings).await?;
     rehearse::probes(api, &mut plan, &mut findings).await?;
     if plan.mode == Mode::Whole
         && !plan.writes.iter().any(|write| write.changes)

@@ -107,6 +107,25 @@ pub async fn writes(api: &Api, plan: &mut Plan, found: &mut Vec<Finding>) -> Res
     Ok(())
 }
 
+/// Finds a webhook or a policy that stands against rewriting objects, before the operator is stopped for that.
+pub async fn rewrites(api: &Api, plan: &Plan, found: &mut Vec<Finding>) -> Result<()> {
+    for live in plan.migrations.iter().filter_map(|migration| plan.writes[migration.write].live.as_ref()) {
+        let Some(collection) = survey::compile(live)?.objects() else { continue };
+        let page = api.pages(&collection, Query { page_size: 1, ..Query::ALL.metadata() }).next().await?;
+        let Some(object) = page.into_iter().flatten().next() else { continue };
+        let address = collection.within(object.namespace()).named(object.name());
+        let Err(error) = api.dry().patch(&address, &serde_json::json!({})).await else { continue };
+        let cause = error.cause.to_string();
+        let is_opened = plan.pause.hooks.iter().any(|(_, name)| cause.contains(&format!("\"{name}\"")));
+        if (error.is_denied() || error.code() == Some(500)) && !is_opened {
+            let finding =
+                Finding::new(&findings::REWRITE_REFUSED, format!("can't be rewritten: {cause:.400}"));
+            found.push(finding.about(live.name()).hitting(&object.id(), None));
+        }
+    }
+    Ok(())
+}
+
 /// Asks the API server about the CRDs that it may refuse, if the user may.
 pub async fn settle_refusals(api: &Api, assessment: &mut Assessment) -> Result<()> {
     for (write, live) in assessment.writes.iter().filter_map(|write| Some((write, write.live.as_ref()?))) {

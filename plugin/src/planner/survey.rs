@@ -5,7 +5,7 @@ use flink_engine::address::Address;
 use flink_engine::crd::Crd;
 use flink_engine::gitops::Owner;
 use flink_engine::object::Object;
-use flink_engine::operators::{Family, Job, Operator};
+use flink_engine::operators::{Family, Job, Kind, Operator};
 use serde_json::{Value, json};
 
 use super::discovery;
@@ -89,6 +89,12 @@ pub async fn closed_hooks(
     operators: &[(Address, u64)],
     groups: &[&str],
 ) -> Result<Vec<(Address, String)>> {
+    // Apache's 0.1.0 names its resource in any group.
+    let is_about_jobs = |rule: &Value| {
+        let names_jobs =
+            Kind::ALL.iter().any(|kind| rule.texts(&["resources"]).contains(&kind.plural().as_str()));
+        rule.texts(&["apiGroups"]).iter().any(|group| groups.contains(group) || (*group == "*" && names_jobs))
+    };
     let mut hooks = Vec::new();
     for collection in Address::webhook_configurations() {
         for configuration in api.list(&collection, Query::ALL).await? {
@@ -97,10 +103,7 @@ pub async fn closed_hooks(
                     && operators.iter().any(|(operator, _)| {
                         hook["clientConfig"]["service"]["namespace"] == operator.namespace
                     })
-                    && hook
-                        .list(&["rules"])
-                        .iter()
-                        .any(|rule| rule.texts(&["apiGroups"]).iter().any(|group| groups.contains(group)))
+                    && hook.list(&["rules"]).iter().any(is_about_jobs)
             };
             let names = configuration
                 .list(&["webhooks"])

@@ -47,6 +47,8 @@ pub enum State {
     RolledBack,
     /// A later run took over what it had left.
     Replaced,
+    /// The user has closed it as it stood.
+    Abandoned,
 }
 
 impl State {
@@ -89,6 +91,9 @@ pub struct Head {
     /// How many parts its backup has. The first release did not count them.
     #[serde(default)]
     pub backup_pages: Option<usize>,
+    /// The run that it undoes or takes over, which stays as it is until this one writes.
+    #[serde(default)]
+    pub replaces: Option<u64>,
 }
 
 impl Head {
@@ -115,6 +120,7 @@ impl Head {
             attempt,
             owner,
             backup_pages: None,
+            replaces: None,
         }
     }
 }
@@ -314,6 +320,25 @@ impl Journal {
             ));
         }
         self.head.replace(head);
+        Ok(())
+    }
+
+    /// Closes the runs whose work this one has taken over. Until now, they were all that knew what is down.
+    pub async fn close_earlier(&self) -> Result<()> {
+        let own = self.head();
+        let Some(replaced) = own.replaces else { return Ok(()) };
+        let is_taken_over = |head: &Head| {
+            head.id == replaced || (head.id < own.id && head.kind != Kind::Rollout && head.state.is_open())
+        };
+        for mut head in heads(&self.api).await?.into_iter().filter(is_taken_over) {
+            head.state = if own.kind == Kind::Rollback { State::RolledBack } else { State::Replaced };
+            head.owner.clone_from(&own.owner);
+            let name = format!("run-{}", head.id);
+            let write = |live: Option<&Value>| {
+                Some(store::small(&name, &labels(head.id, "head"), &head, Some(live?)))
+            };
+            self.api.update(&secrets().named(&name), write).await?;
+        }
         Ok(())
     }
 

@@ -7,6 +7,7 @@ pub mod converting;
 pub mod journal;
 pub mod last_look;
 pub mod lease;
+pub mod left_down;
 mod migrate;
 mod operator;
 pub mod rollout;
@@ -74,7 +75,7 @@ pub async fn drive(journal: &Journal, steps: &impl Steps) -> Result<()> {
     let go_on = "Run the same command again to go on; kubectl flink status shows where it stands.";
     let interrupted = || Failure::failed(format!("run {id} was interrupted")).next(go_on).resumable();
     let work = async {
-        let count = journal.head().steps;
+        let (count, mut has_taken_over) = (journal.head().steps, false);
         for step in journal.head().step..count {
             if is_asked_to_stop.get() && !steps.is_critical(step) {
                 return Err(interrupted());
@@ -89,12 +90,18 @@ pub async fn drive(journal: &Journal, steps: &impl Steps) -> Result<()> {
                     .await
             };
             through_outage(record).await?;
+            if steps.writes(step) && !std::mem::replace(&mut has_taken_over, true) {
+                through_outage(async || journal.close_earlier().await).await?;
+            }
             ui::note(&format!("[{}/{count}] {}", step + 1, steps.describe(step)));
             if steps.holds(step) {
                 return Ok(());
             }
             let _activity = ui::Activity::start(&steps.describe(step));
             through_outage(async || steps.perform(step).await).await?;
+        }
+        if !has_taken_over {
+            through_outage(async || journal.close_earlier().await).await?;
         }
         through_outage(async || journal.update(|head| (head.step, head.state) = (count, State::Done)).await)
             .await

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use flink_api::Api;
 use flink_engine::object::Object;
-use flink_engine::operators::{Job, Operator};
+use flink_engine::operators::{Job, Operator, Role, State, Ticket};
 use flink_engine::plan::{Plan, Step};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -202,8 +202,37 @@ impl<'a> Upgrade<'a> {
         Ok(())
     }
 
+    /// Whether someone has started a job that this run has stopped and is yet to restore.
+    async fn runs_again(&self, index: usize) -> Result<bool> {
+        let (notes, job) = (self.journal.notes(index), self.job(index));
+        if notes.stopped.is_none() || notes.restored.is_some() || job.role == Role::SessionCluster {
+            return Ok(false);
+        }
+        let Some(object) = self.api.get(&job.address).await? else { return Ok(false) };
+        let is_running = job.reread(&object).is_some_and(|now| now.state == State::Running);
+        Ok(is_running && Ticket::on(&object).is_none())
+    }
+
+    /// The step to go on from. Jobs that were started again are stopped again, while their operator is still the old.
+    pub async fn first_open_step(&self) -> Result<usize> {
+        let next = self.journal.head().step;
+        let is_harmless =
+            |step: &&Step| matches!(step, Step::Stop { .. } | Step::RemoveHooks | Step::StopOperator);
+        let done = self.plan.steps.iter().take(next + 1).rev().take_while(is_harmless);
+        let mut first = next;
+        for (back, step) in done.enumerate() {
+            let Step::Stop { jobs } = step else { continue };
+            for index in jobs {
+                if self.runs_again(*index).await? {
+                    first = next - back;
+                }
+            }
+        }
+        Ok(first)
+    }
+
     async fn stop(&self, index: usize, job: &Job) -> Result<()> {
-        if self.journal.notes(index).stopped.is_none() {
+        if self.journal.notes(index).stopped.is_none() || self.runs_again(index).await? {
             self.journal.note(index, job.id(), |notes| notes.is_stopping = true).await?;
             let event = self.control.stop(job).await?;
             ui::note(&format!("  {}: {}", job.id(), event.describe("stopped", "at")));
@@ -214,7 +243,12 @@ impl<'a> Upgrade<'a> {
 
     async fn restore(&self, index: usize, job: &Job) -> Result<()> {
         if self.journal.notes(index).restored.is_none() {
-            let event = self.control.restore(job, None).await?;
+            let stopped_at = self.journal.notes(index).stopped.and_then(|event| event.savepoint);
+            let event = match self.runs_again(index).await? {
+                // Whoever started it, it must have its state.
+                true => self.control.await_restore(job, stopped_at.as_deref()).await?,
+                false => self.control.restore(job, None).await?,
+            };
             ui::note(&format!("  {}: {}", job.id(), event.describe("running", "from")));
             self.journal.note(index, job.id(), |notes| notes.restored = Some(event)).await?;
         }
@@ -222,7 +256,9 @@ impl<'a> Upgrade<'a> {
     }
 
     async fn restart(&self, index: usize, job: &Job) -> Result<()> {
-        self.stop(index, job).await?;
+        if self.journal.notes(index).stopped.is_none() {
+            self.stop(index, job).await?;
+        }
         self.restore(index, job).await
     }
 

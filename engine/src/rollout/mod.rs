@@ -1,8 +1,11 @@
 //! The plan for changing one running job.
 
+mod rewind;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::rewind::Earlier;
 use crate::address::Address;
 use crate::convert::stash::STATUS_STASH;
 use crate::gitops::Owner;
@@ -59,7 +62,7 @@ pub enum Step {
     Start,
     /// Start the retired colour again, from where it was stopped.
     Revive,
-    /// Start the earlier spec again, from the savepoint of the rollout that is undone.
+    /// Start the earlier spec again, from the savepoint that the user has named.
     Rewind,
     /// Wait until the new job has restored, checkpointed and stayed up.
     Prove,
@@ -79,7 +82,7 @@ impl std::fmt::Display for Step {
             Self::Save => "take a savepoint; the job keeps running",
             Self::Start => "start the other colour from that savepoint",
             Self::Revive => "start the retired colour again, from where it was stopped",
-            Self::Rewind => "start the earlier spec from the savepoint that it was stopped at",
+            Self::Rewind => "start the earlier spec from the savepoint that you named",
             Self::Prove => "wait until it has restored, checkpointed and stayed up",
             Self::Hold => "hold, for kubectl flink rollout promote or abort",
             Self::Retire => "suspend the old colour (the point of no return)",

@@ -1,4 +1,6 @@
-//! Performs the steps of a rollout, and its way back.
+//! Performs the steps of a rollout.
+
+mod abort;
 
 use flink_api::Api;
 use flink_engine::address::Address;
@@ -12,6 +14,7 @@ use flink_engine::rollout::{Rollout, Step, Strategy};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+pub use self::abort::Cause;
 use super::journal::{self, Journal};
 use super::{Pace, Steps, apply};
 use crate::failure::{Failure, Result};
@@ -58,11 +61,8 @@ impl Steps for Roller<'_> {
                 apply::write(self.api, &plan.installers, &plan.job.address, &plan.target).await?;
                 self.hand_over(&plan.target).await
             }
-            Step::Stop if self.journal.notes(OLD).stopped.is_none() => {
-                self.note(OLD, |notes| notes.is_stopping = true).await?;
-                let event = said(control.stop(&plan.job).await?, "stopped", "at");
-                self.note(OLD, |notes| notes.stopped = Some(event)).await
-            }
+            Step::Stop if self.journal.notes(OLD).stopped.is_none() => self.stop(&control, &plan.job).await,
+            Step::Swap if self.journal.notes(OLD).restored.is_some() => Ok(()),
             Step::Save => {
                 let event = said(control.savepoint(&plan.job, None, false).await?, "saved", "to");
                 self.note(OLD, |notes| notes.saved = Some(event)).await
@@ -125,7 +125,31 @@ impl<'a> Roller<'a> {
         self.plan.rewind_to.clone().or(event.and_then(|event| event.savepoint))
     }
 
+    async fn stop(&self, control: &Control, job: &Job) -> Result<()> {
+        self.note(OLD, |notes| notes.is_stopping = true).await?;
+        let event = said(control.stop(job).await?, "stopped", "at");
+        self.note(OLD, |notes| notes.stopped = Some(event)).await
+    }
+
+    /// Stops the job once more if someone has started it since our stop: it has the old spec, and newer state.
+    async fn stop_again(&self, control: &Control) -> Result<()> {
+        let job = &self.plan.job;
+        let Some(object) = self.api.get(&job.address).await?.filter(|object| object.uid() == job.uid) else {
+            return Ok(());
+        };
+        match Ticket::on(&object).map(|ticket| ticket.resumed_by) {
+            Some(Some(starter)) if starter != control.attempt => drop(control.restore(job, None).await?),
+            None if job.reread(&object).is_some_and(|now| now.state != State::Stopped) => {}
+            _ => return Ok(()),
+        }
+        ui::note("  It has been started since its stop.");
+        self.stop(control, job).await
+    }
+
     async fn start(&self, step: Step, control: &Control) -> Result<Event> {
+        if step == Step::Swap {
+            self.stop_again(control).await?;
+        }
         let (plan, savepoint) = (self.plan, self.savepoint());
         match step {
             Step::Start => {
@@ -217,6 +241,11 @@ impl<'a> Roller<'a> {
         savepoint: Option<String>,
     ) -> Result<Event> {
         let (address, is_cluster) = (&self.plan.job.address, self.plan.job.kind == Kind::FlinkCluster);
+        if savepoint.is_none() && self.plan.job.stateful {
+            return Err(Failure::failed(
+                "no savepoint is known, so the job would start empty; its object is left as it is",
+            ));
+        }
         let old = self.api.get(address).await?.filter(|it| it.annotation(CREATED_BY) != control.attempt);
         if let Some(old) = &old {
             if is_cluster { control.dismantle(old).await? } else { self.delete(address).await? }
@@ -332,7 +361,21 @@ impl<'a> Roller<'a> {
     }
 
     async fn retire(&self, control: &Control) -> Result<()> {
-        let (plan, (object, job)) = (self.plan, self.job_at(&self.plan.job.address).await?);
+        let plan = self.plan;
+        match self.api.get(&plan.job.address).await? {
+            None => return Ok(()),
+            Some(object) if object.uid() != plan.job.uid => {
+                let failure = Failure::failed(format!(
+                    "{} has been created anew, so it is not the colour to retire",
+                    plan.job.address
+                ));
+                return Err(
+                    failure.next("Delete it and promote again, or keep both with kubectl flink abandon.")
+                );
+            }
+            Some(_) => {}
+        }
+        let (object, job) = self.job_at(&plan.job.address).await?;
         let marks =
             json!({"metadata": {"annotations": {names::RETIRED: plan.other().name, names::JOB: plan.name}}});
         self.api.patch(&plan.job.address, &marks).await?;
@@ -360,54 +403,5 @@ impl<'a> Roller<'a> {
     /// Whether the run has been written down as retiring the old colour.
     pub fn is_past_return(&self) -> bool {
         self.plan.steps.iter().take(self.journal.head().step + 1).any(|step| *step == Step::Retire)
-    }
-
-    /// A job that claims its savepoint deletes it after its first checkpoint, so one that has run may have done that.
-    async fn bring_back(&self, control: &Control, old: &Value) -> Result<Event> {
-        let notes = self.journal.notes(OLD);
-        let Some(spare) = notes.saved.and_then(|event| event.savepoint).filter(|_| self.plan.has_spare())
-        else {
-            return self.redeploy(control, old, self.savepoint()).await;
-        };
-        if notes.restored.is_none() {
-            match self.redeploy(control, old, self.savepoint()).await {
-                Err(failure) if !failure.is_resumable() => drop(failure.report()),
-                ended => return ended,
-            }
-        }
-        self.redeploy(&self.control("spare"), old, Some(spare)).await
-    }
-
-    /// Leaves the old spec running, and nothing else.
-    pub async fn abort(&self) -> Result<()> {
-        let (plan, control, step) = (self.plan, self.control("back"), self.journal.head().step);
-        self.journal.update(|head| head.state = journal::State::Aborting).await?;
-        let has_reached = |wanted| plan.steps.iter().take(step + 1).any(|step| *step == wanted);
-        let old = plan.earlier();
-        if has_reached(Step::Start) {
-            if self.job_at(&plan.job.address).await?.1.state == State::Stopped {
-                return Err(Failure::failed(
-                    "the old colour has been stopped, so removing the new one would leave no job",
-                )
-                .next("Resume it, or promote the new one.")
-                .resumable());
-            }
-            ui::note("Removing the new colour.");
-            self.delete(&plan.other()).await?;
-        } else if has_reached(Step::Swap) {
-            ui::note("Bringing the old spec back.");
-            let event = said(self.bring_back(&control, &old).await?, "running", "from");
-            self.note(OLD, |notes| notes.restored = Some(event)).await?;
-        } else if has_reached(Step::Stop)
-            && let Some(ticket) = Ticket::on(&self.job_at(&plan.job.address).await?.0)
-        {
-            if ticket.resumed_by.is_none() {
-                self.control("forward").stop(&plan.job).await?;
-            }
-            said(control.restore(&plan.job, None).await?, "running", "from");
-        } else if has_reached(Step::Patch) {
-            apply::write(self.api, &plan.installers, &plan.job.address, &old).await?;
-        }
-        self.journal.update(|head| head.state = journal::State::RolledBack).await
     }
 }

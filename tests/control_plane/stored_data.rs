@@ -345,3 +345,20 @@ fn a_second_upgrade_and_its_rollback_keep_the_first_conversion() {
     assert_eq!(crd.list(&["spec", "versions"]).len(), 1);
     assert_eq!(cluster.get(&address(&loom("v2", "{}")))["spec"], value("{span: wide, yarn: silk}"));
 }
+
+#[test]
+fn defaults_that_were_never_in_force_do_not_block_the_way_back() {
+    let object = loom("v1", "{width: wide}");
+    let cluster = holding(&looms(&[("v1", "{yarn: TEXT, width: TEXT}")]), &object);
+    let target = cluster
+        .manifests("new.yaml", &[looms(&[("v1", "{yarn: {type: string, default: wool}, span: TEXT}")])]);
+    let rules = "conversions: [{crd: looms.mill.example, from: v1, to: v1, steps: [{move: {from: .spec.width, to: .spec.span}}]}]";
+    let rules = cluster.file("rules.yaml", rules);
+    drop(halted_after(
+        &cluster,
+        &quickly(&["upgrade", "-f", &target, "--rules", &rules, "--lock-seconds=2"]),
+        &["1 converted"],
+    ));
+    cluster.flink(&quickly(&["rollback"])).exits(0);
+    assert_eq!(cluster.get(&address(&object))["spec"], object["spec"]);
+}

@@ -136,6 +136,7 @@ fn the_path_that_an_error_shows_tells_nothing_and_an_upgrade_keeps_the_installed
     node.install(&fixtures::apache_crds("1.15.0"));
     let [session, guest] = fixtures::session("session", "guest")
         .map(|it| node.store(&fixtures::reconciled(&it, "RUNNING", None)));
+    node.patch(&address(&guest), json!({"metadata": {"labels": {"kubectl-flink.dev/protected": "true"}}}));
     let hooks = || node.get(&names::guard_configuration())["webhooks"].take();
     let path_of = |name: &str| {
         let hook = hooks()
@@ -146,8 +147,11 @@ fn the_path_that_an_error_shows_tells_nothing_and_an_upgrade_keeps_the_installed
             .clone();
         hook.text(&["clientConfig", "service", "path"]).to_owned()
     };
-    let forged = |path: &str, operation: &str, old: &Value| {
-        let request = json!({"uid": "1", "operation": operation, "oldObject": old, "userInfo": {"username": "someone"}});
+    let forged = |path: &str, old: &Value| {
+        let edited =
+            (old.kind() == "FlinkDeployment").then(|| patched(old, json!({"spec": {"image": "other"}})));
+        let operation = if edited.is_some() { "UPDATE" } else { "DELETE" };
+        let request = json!({"uid": "1", "operation": operation, "oldObject": old, "object": edited, "userInfo": {"username": "someone"}});
         let review =
             json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
         let answer =
@@ -158,10 +162,10 @@ fn the_path_that_an_error_shows_tells_nothing_and_an_upgrade_keeps_the_installed
     let namespace = node.get(&Address::core("namespaces").named("default"));
     let guessed = patched(&session, json!({"metadata": {"uid": "guessed"}}));
     for subject in [&crd, &namespace, &guessed] {
-        assert!(forged(&path_of("crds"), "DELETE", subject).contains(guest.name()), "{}", subject.title());
-        assert!(!forged(&path_of("edits"), "DELETE", subject).contains(guest.name()), "{}", subject.title());
+        assert!(forged(&path_of("crds"), subject).contains(guest.name()), "{}", subject.title());
+        assert!(!forged(&path_of("edits"), subject).contains(guest.name()), "{}", subject.title());
     }
-    assert!(forged(&path_of("edits"), "DELETE", &session).contains(guest.name()));
+    assert!(forged(&path_of("edits"), &session).contains(guest.name()));
 
     // The first release had one path for all entries.
     let (exposed, mut configuration) = (path_of("crds"), node.get(&names::guard_configuration()));
@@ -170,7 +174,7 @@ fn the_path_that_an_error_shows_tells_nothing_and_an_upgrade_keeps_the_installed
     }
     node.call(node.api.replace(&names::guard_configuration(), &configuration)).unwrap();
     within(60, "the path is replaced", || (path_of("crds") != exposed).then_some(()));
-    within(60, "the old one is refused", || forged(&exposed, "DELETE", &crd).contains("404").then_some(()));
+    within(60, "the old one is refused", || forged(&exposed, &crd).contains("404").then_some(()));
 
     let looms = |version, field: &str| {
         fixtures::crd(

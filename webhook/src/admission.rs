@@ -39,7 +39,7 @@ async fn may_tell(api: &Api, audience: Option<Audience>, request: &Request) -> f
     if audience == Some(Audience::Administrators) || subject.kind() == "Namespace" {
         return Ok(audience == Some(Audience::Administrators));
     }
-    if Family::of_group(subject.group()).is_none() {
+    if Family::of_group(subject.group()).is_none() || request.old_object.is_null() {
         return Ok(audience == Some(Audience::DeclaredWriters));
     }
     // Only someone who can see a job knows its UID.

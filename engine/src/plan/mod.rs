@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 pub use self::diff::diff;
 pub use self::merge::{Installers, as_manifest};
-pub use self::operator_hooks::{Aim, registers_hooks};
+pub use self::operator_hooks::{Aim, names_only_jobs, registers_hooks};
 pub use self::outcome::{Decision, Outcome, Restart};
 pub use self::owners::{handed_over, inherited};
 pub use self::steps::{Mode, Step};
@@ -55,6 +55,23 @@ pub struct Write {
     /// A Deployment's images as the API server would store them, after whatever rewrites images on admission.
     #[serde(default)]
     pub admitted_images: BTreeSet<String>,
+}
+
+impl Write {
+    /// One of our own, which is taken to change something until it has been tried.
+    pub fn new(address: Address, target: Value, live: Option<Value>) -> Self {
+        Self {
+            address,
+            target,
+            live,
+            shipped: None,
+            accepted: Vec::new(),
+            changes: true,
+            diff: String::new(),
+            by_helm: false,
+            admitted_images: BTreeSet::new(),
+        }
+    }
 }
 
 /// The Helm release that a plan upgrades or rolls back.

@@ -5,10 +5,19 @@ use serde_json::{Value, json};
 
 use crate::names;
 use crate::object::Object;
+use crate::operators::Kind;
 
 /// Whether `object` registers admission webhooks.
 pub fn registers_hooks(object: &Value) -> bool {
     matches!(object.kind(), "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration")
+}
+
+/// Whether a webhook's `rule` is about jobs of `group` alone, without naming the group, as that of Apache's 0.1.0 is.
+pub fn names_only_jobs(rule: &Value, group: &str) -> bool {
+    let is_job = |plural: &&str| {
+        Kind::ALL.iter().any(|kind| kind.family().group() == group && kind.plural() == *plural)
+    };
+    rule.texts(&["apiGroups"]) == ["*"] && rule.texts(&["resources"]).iter().all(is_job)
 }
 
 /// The only version of a group that an operator's webhooks can read. A hook that asks for every version gets an old
@@ -33,7 +42,9 @@ impl Aim {
             .filter(|hook| hook["matchPolicy"] != "Exact")
             .filter_map(|hook| hook.get_mut("rules")?.as_array_mut());
         for rule in rules.flatten() {
-            if rule.texts(&["apiGroups"]) == [&self.group] && rule.texts(&["apiVersions"]) == ["*"] {
+            let is_of_group =
+                rule.texts(&["apiGroups"]) == [&self.group] || names_only_jobs(rule, &self.group);
+            if is_of_group && rule.texts(&["apiVersions"]) == ["*"] {
                 rule["apiVersions"] = json!([self.version]);
             }
         }

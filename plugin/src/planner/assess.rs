@@ -188,17 +188,7 @@ async fn place(api: &Api, request: &Request, coming: &[Crd]) -> Result<(Vec<Writ
             Some(address) => {
                 let (live, by_helm) =
                     (api.get(&address).await?, index + request.by_helm >= request.target.len());
-                writes.push(Write {
-                    address,
-                    target,
-                    live,
-                    shipped: None,
-                    accepted: Vec::new(),
-                    changes: true,
-                    diff: String::new(),
-                    by_helm,
-                    admitted_images: BTreeSet::new(),
-                });
+                writes.push(Write { by_helm, ..Write::new(address, target, live) });
             }
             None => {
                 let message = format!(

@@ -123,6 +123,11 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
     for write in &mut writes {
         aims.iter().for_each(|aim| aim.apply(&mut write.target));
     }
+    // Helm deletes what its chart no longer has.
+    if manner.helm.is_none() {
+        let unshipped = self::operators::unshipped_hooks(api, &writes, &aims, &installers).await?;
+        writes.extend(unshipped);
+    }
     let mut plan = Plan {
         operators: self::operators::concerned(&operators, &moves, &writes),
         stale_operators: self::operators::stale(&operators, &writes),

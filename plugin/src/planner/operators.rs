@@ -2,11 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use crate::failure::Result;
+use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::crd::is_crd;
 use flink_engine::object::Object;
 use flink_engine::operators::{Family, Job, Move, Operator};
+use flink_engine::plan::Installers;
 use flink_engine::plan::{Aim, Migration, Write, probe};
+use serde_json::Value;
 
 fn write_of<'a>(writes: &'a [Write], operator: &Operator) -> Option<&'a Write> {
     writes.iter().find(|write| write.address == operator.address)
@@ -44,20 +48,25 @@ pub fn stale(installed: &[Operator], writes: &[Write]) -> Vec<(Address, Address)
         .collect()
 }
 
+fn storage(crd: &Value) -> Option<&str> {
+    crd.list(&["spec", "versions"]).iter().find(|version| version["storage"] == true)?["name"].as_str()
+}
+
 /// The versions that operators' webhooks must ask for, where we go on converting from another.
 pub fn aims(writes: &[Write], migrations: &[Migration]) -> Vec<Aim> {
     let aim = |(index, write): (usize, &Write)| {
         let spec = &write.target["spec"];
         let family = Family::of_group(spec.text(&["group"]))?;
         let serves_another = match migrations.iter().find(|migration| migration.write == index) {
-            Some(Migration { lenient, route, .. }) => *lenient && route.from_version != route.to_version,
+            Some(migration) => {
+                migration.accepted().into_iter().any(|old| storage(old) != storage(&write.target))
+            }
             None => {
                 write.shipped.is_some() && write.live.as_ref()?["spec"]["conversion"]["strategy"] == "Webhook"
             }
         };
-        let stored = spec.list(&["versions"]).iter().find(|version| version["storage"] == true)?;
-        serves_another
-            .then(|| Aim { group: family.group().to_owned(), version: stored.text(&["name"]).to_owned() })
+        let version = storage(&write.target)?.to_owned();
+        serves_another.then(|| Aim { group: family.group().to_owned(), version })
     };
     writes.iter().enumerate().filter_map(aim).collect()
 }
@@ -74,4 +83,26 @@ pub fn set_bystanders_apart(jobs: &mut [Job], coming: &[Operator]) -> BTreeSet<S
         }
     }
     bystanders
+}
+
+/// Writes for the webhook configurations that must be aimed and that the target does not have, such as an earlier
+/// release's. As writes of the plan, a rollback takes them back.
+pub async fn unshipped_hooks(
+    api: &Api,
+    writes: &[Write],
+    aims: &[Aim],
+    installers: &Installers,
+) -> Result<Vec<Write>> {
+    let mut unshipped = Vec::new();
+    for collection in Address::webhook_configurations().into_iter().filter(|_| !aims.is_empty()) {
+        for live in api.list(&collection, Query::ALL).await? {
+            let (address, manifest) = (collection.clone().named(live.name()), installers.manifest_of(&live));
+            let mut target = manifest.clone();
+            aims.iter().for_each(|aim| aim.apply(&mut target));
+            if target != manifest && writes.iter().all(|write| write.address != address) {
+                unshipped.push(Write::new(address, target, Some(live)));
+            }
+        }
+    }
+    Ok(unshipped)
 }

@@ -5,7 +5,8 @@ use flink_engine::address::Address;
 use flink_engine::crd::Crd;
 use flink_engine::gitops::Owner;
 use flink_engine::object::Object;
-use flink_engine::operators::{Family, Job, Kind, Operator};
+use flink_engine::operators::{Family, Job, Operator};
+use flink_engine::plan::names_only_jobs;
 use serde_json::{Value, json};
 
 use super::discovery;
@@ -89,11 +90,8 @@ pub async fn closed_hooks(
     operators: &[(Address, u64)],
     groups: &[&str],
 ) -> Result<Vec<(Address, String)>> {
-    // Apache's 0.1.0 names its resource in any group.
     let is_about_jobs = |rule: &Value| {
-        let names_jobs =
-            Kind::ALL.iter().any(|kind| rule.texts(&["resources"]).contains(&kind.plural().as_str()));
-        rule.texts(&["apiGroups"]).iter().any(|group| groups.contains(group) || (*group == "*" && names_jobs))
+        groups.iter().any(|group| rule.texts(&["apiGroups"]).contains(group) || names_only_jobs(rule, group))
     };
     let mut hooks = Vec::new();
     for collection in Address::webhook_configurations() {

@@ -4,7 +4,6 @@
 use serde_json::{Map, Value, json};
 
 use super::Converter;
-
 use super::step::{Action, fork, take};
 use crate::names::{self, LAST_APPLIED};
 use crate::object::{Object, remove, set};

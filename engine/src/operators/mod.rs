@@ -20,7 +20,6 @@ pub use self::job::{
 pub use self::operator::{Operator, Watch};
 pub use self::release::{Release, Span};
 use crate::crd::Crd;
-
 use crate::object::Object;
 use crate::schema::Schema;
 

@@ -8,10 +8,9 @@ use base64::prelude::BASE64_STANDARD;
 use flink_api::Api;
 use flink_engine::address::Address;
 use flink_engine::guard::hooks::Endpoint;
-use flink_engine::manifest;
-use flink_engine::names;
 use flink_engine::object::{Object, set};
 use flink_engine::rules::Rules;
+use flink_engine::{manifest, names};
 use serde_json::{Value, json};
 
 use super::retire::converted_crds;

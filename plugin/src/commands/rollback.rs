@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::run::backup;
 use flink_api::Api;
 use flink_engine::crd::fence;
 use flink_engine::manifest::Manifest;
@@ -18,6 +17,7 @@ use crate::failure::{Exit, Failure, Result};
 use crate::helm::{self, Helm};
 use crate::planner::assess::Request;
 use crate::planner::{self, Manner};
+use crate::run::backup;
 use crate::run::journal::{self, Head, Kind};
 use crate::{input, ui};
 

@@ -12,13 +12,12 @@ use crate::cli::{Format, Output};
 use crate::connection::Connection;
 use crate::failure::{Exit, Result};
 use crate::jobs::find::Scope;
-use crate::output;
 use crate::planner::survey;
 use crate::render::report::line;
 use crate::run::journal::{self, word};
 use crate::run::left_down;
 use crate::webhook::Webhook;
-use crate::{render, ui};
+use crate::{output, render, ui};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flink_api::Api;
-
 use flink_engine::convert::crds::CONVERTING;
 use flink_engine::crd::{Crd, fence, is_crd, lift};
 use flink_engine::manifest::Manifest;

@@ -15,7 +15,6 @@ use flink_api::Api;
 use flink_engine::address::Address;
 use flink_engine::gitops::Owner;
 use flink_engine::object::Object;
-
 use flink_engine::operators::{Family, Job, Kind, Role, State, all_hazards};
 use flink_engine::plan::backup::Lost;
 use flink_engine::plan::outcome::{self, Wishes};

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use crate::failure::Result;
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::crd::is_crd;
 use flink_engine::object::Object;
 use flink_engine::operators::{Family, Job, Move, Operator};
-use flink_engine::plan::Installers;
-use flink_engine::plan::{Aim, Migration, Write, probe};
+use flink_engine::plan::{Aim, Installers, Migration, Write, probe};
 use serde_json::Value;
+
+use crate::failure::Result;
 
 fn write_of<'a>(writes: &'a [Write], operator: &Operator) -> Option<&'a Write> {
     writes.iter().find(|write| write.address == operator.address)

@@ -6,7 +6,6 @@ pub(crate) mod keys;
 mod releases;
 
 use std::cell::OnceCell;
-
 use std::sync::LazyLock;
 
 use serde_json::Value;

@@ -1,8 +1,7 @@
 //! Type-checks a rule and estimates its worst cost, as the API server does when it is given a CRD.
 
 use kube_cel::cel::IdedExpr;
-use kube_cel::cel::common::ast::operators as op;
-use kube_cel::cel::common::ast::{CallExpr, ComprehensionExpr, Expr, LiteralValue};
+use kube_cel::cel::common::ast::{CallExpr, ComprehensionExpr, Expr, LiteralValue, operators as op};
 
 use super::syntax::{literal, parts};
 use super::types::{self, Kind, Typed};

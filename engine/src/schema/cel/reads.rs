@@ -1,8 +1,7 @@
 //! Which parts of a value a rule looks at, and which distinctions it makes there.
 
 use kube_cel::cel::IdedExpr;
-use kube_cel::cel::common::ast::operators as op;
-use kube_cel::cel::common::ast::{ComprehensionExpr, Expr};
+use kube_cel::cel::common::ast::{ComprehensionExpr, Expr, operators as op};
 use serde_json::Value;
 
 use super::syntax::{literal, mentions, parts};

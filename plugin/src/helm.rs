@@ -70,6 +70,12 @@ impl Helm {
 
     async fn call(&self, arguments: &[impl AsRef<std::ffi::OsStr>]) -> Result<Vec<u8>> {
         let mut command = tokio::process::Command::new("helm");
+        // These would lead Helm to another cluster, or as another user, than the one that was judged.
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"HELM_KUBE"))
+        {
+            command.env_remove(name);
+        }
         let output = command
             .args(arguments)
             .envs(self.0.clone())

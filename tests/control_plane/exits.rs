@@ -100,7 +100,7 @@ spec:
     merged: {a: 0, <<: [*first, *second], c: 3}
     twice: 1
     twice: 2
-    numbers: [1_000.5, '1_000.5', 1_000, 1e3, 0o17, 017, 0x1F, 18446744073709551616, -18446744073709551616, !!str 1_0.5]
+    numbers: [1_000.5, '1_000.5', 1_000, 1e3, 0o17, 017, 0x1F, 18446744073709551616, -18446744073709551616, !!str 1_0.5, !!str &tagged 1_0]
     texts: [123e4567, '.inf', 1_a, 1.2.3, 2024-01-01]
 ";
     std::fs::write(folder.path().join("jobs.yaml"), format!("{document}---\n{document}")).unwrap();

@@ -181,6 +181,7 @@ fn a_chart_that_changed_after_the_plan_is_not_applied() {
     cluster.flink(&arguments).exits(1).says("the chart or its values have changed");
     assert_eq!(statuses(&cluster), ["operator-1.13.0 deployed"]);
     chart(&cluster, "1.15.0", &apache("1.15.0"), true);
-    cluster.flink(&arguments).exits(0);
+    Outcome::of(cluster.command("kubectl-flink").env("HELM_KUBECONTEXT", "another").args(&arguments))
+        .exits(0);
     assert!(has_new_crd(&cluster) && !stage.has_harmed_a_job());
 }

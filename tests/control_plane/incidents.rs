@@ -173,3 +173,45 @@ webhooks:
         .says(&counter.id());
     cluster.flink(&["history"]).says("No run");
 }
+
+#[test]
+fn a_job_that_was_set_running_by_an_edit_is_stopped_again() {
+    let set_running = |cluster: &Cluster, stage: &Stage, job: &Value| {
+        cluster.patch(&address(job), json!({"spec": {"job": {"state": "running"}}}));
+        eventually("it runs", || {
+            stage.starts("counter") == 2
+                && cluster.get(&address(job))["status"]["jobStatus"]["state"] == "RUNNING"
+        });
+    };
+    let old = job("counter");
+    let (cluster, stage) = Stage::running(&apache("1.15.0"), std::slice::from_ref(&old));
+    let file = cluster.manifests("job.yaml", &[with_image(&old, "new")]);
+    kill_before(&cluster, &["rollout", "-f", &file], "start the new spec");
+    set_running(&cluster, &stage, &old);
+    act(&cluster, &["rollout", "-f", &file]).exits(0);
+    assert_eq!((running_image(&cluster, &stage, &old).as_str(), stage.starts("counter")), ("new", 3));
+    stage.assert_state_kept("counter");
+}
+
+#[test]
+fn a_late_failure_of_the_proof_does_not_rewind_the_job() {
+    let old = job("counter");
+    let (cluster, stage) = Stage::running(&apache("1.15.0"), std::slice::from_ref(&old));
+    let file = cluster.manifests("job.yaml", &[with_image(&old, "flaky")]);
+    kill_before(&cluster, &["rollout", "-f", &file], "wait until");
+    act(&cluster, &["rollout", "promote", "counter"]).exits(1).says("did not stay up");
+    assert_eq!((running_image(&cluster, &stage, &old).as_str(), stage.stops().len()), ("flink:1.20.3", 2));
+    stage.assert_state_kept("counter");
+}
+
+#[test]
+fn a_rollback_after_an_interrupted_takeover_undoes_the_run_that_wrote() {
+    let (cluster, _stage) = Stage::running(&apache("1.13.0"), &[job("counter")]);
+    let file = cluster.manifests("new.yaml", &apache("1.14.0"));
+    kill_before(&cluster, &["upgrade", "-f", &file], "wait until the operator");
+    let file = cluster.manifests("newer.yaml", &apache("1.15.0"));
+    kill_before(&cluster, &["upgrade", "-f", &file, "--replace-unfinished"], "note each job");
+    act(&cluster, &["rollback"]).exits(0);
+    assert_eq!(crate::upgrade::image(&cluster), "1.13.0");
+    cluster.flink(&["history"]).never_says("unfinished");
+}

@@ -2,6 +2,7 @@
 
 use flink_engine::address::Address;
 use flink_engine::object::{Object, set};
+use flink_engine::rules::Rules;
 use flink_tests::fixtures::{self, address, apache_crds, patched, reconciled, value};
 use flink_tests::{Cluster, Process, Relay, Webhook, eventually};
 use serde_json::{Value, json};
@@ -9,6 +10,7 @@ use serde_json::{Value, json};
 use crate::{quickly, upgrade_to};
 
 const STRING: &str = "{type: string}";
+const WIDTH_TO_SPAN: &str = "conversions: [{crd: looms.mill.example, from: v1, to: v1, steps: [{move: {from: .spec.width, to: .spec.span}}]}]";
 
 /// A CRD whose versions have these fields in `spec`. The first is the storage version.
 fn looms(versions: &[(&str, &str)]) -> Value {
@@ -130,7 +132,7 @@ fn a_field_that_is_set_during_the_prompt_stops_the_run() {
 pub fn halted_after(cluster: &Cluster, arguments: &[&str], words: &[&str]) -> (Process, Relay) {
     let relay = Relay::slow(cluster);
     let mut command = cluster.command("kubectl-flink");
-    command.env("KUBECONFIG", &relay.kubeconfig).args(arguments).arg("-v=6");
+    command.env("KUBECONFIG", &relay.kubeconfig).args(arguments);
     let run = Process::until_line(&mut command, |line| {
         words.iter().all(|word| line.contains(word)) && !line.contains("dryRun")
     });
@@ -156,7 +158,11 @@ fn from_the_last_look_on_a_doomed_field_is_refused() {
     let (cluster, object, target) = about_to_lose_width();
     let before = cluster.get(&Address::crds().named("looms.mill.example"))["spec"].take();
     let arguments = quickly(&["upgrade", "-f", &target, "--lock-seconds=1"]);
-    let run = halted_after(&cluster, &arguments, &["PUT", "customresourcedefinitions/looms"]);
+    let run = halted_after(
+        &cluster,
+        &[&arguments[..], &["-v=6"]].concat(),
+        &["PUT", "customresourcedefinitions/looms"],
+    );
     let widen = |api: &flink_api::Api| cluster.call(api.patch(&object, &json!({"spec": {"width": "wide"}})));
     eventually("the field is refused", || {
         widen(&cluster.api.dry()).is_err_and(|it| it.to_string().contains("an upgrade is removing"))
@@ -216,11 +222,10 @@ spec: {policyName: forgetful}
     };
     cluster.install(&policy);
     eventually("the policy is in force", forgets);
-    let rules = "conversions: [{crd: looms.mill.example, from: v1, to: v1, steps: [{move: {from: .spec.width, to: .spec.span}}]}]";
     let upgraded = upgrade_to(
         &cluster,
         &[looms(&[("v1", "{yarn: TEXT, span: TEXT}")])],
-        &["--rules", &cluster.file("rules.yaml", rules)],
+        &["--rules", &cluster.file("rules.yaml", WIDTH_TO_SPAN)],
     );
     upgraded.exits(1).says("did not announce").says(".spec.yarn is dropped in default/north");
     cluster.submit(&["delete"], &policy).exits(0);
@@ -352,8 +357,7 @@ fn defaults_that_were_never_in_force_do_not_block_the_way_back() {
     let cluster = holding(&looms(&[("v1", "{yarn: TEXT, width: TEXT}")]), &object);
     let target = cluster
         .manifests("new.yaml", &[looms(&[("v1", "{yarn: {type: string, default: wool}, span: TEXT}")])]);
-    let rules = "conversions: [{crd: looms.mill.example, from: v1, to: v1, steps: [{move: {from: .spec.width, to: .spec.span}}]}]";
-    let rules = cluster.file("rules.yaml", rules);
+    let rules = cluster.file("rules.yaml", WIDTH_TO_SPAN);
     drop(halted_after(
         &cluster,
         &quickly(&["upgrade", "-f", &target, "--rules", &rules, "--lock-seconds=2"]),
@@ -361,4 +365,38 @@ fn defaults_that_were_never_in_force_do_not_block_the_way_back() {
     ));
     cluster.flink(&quickly(&["rollback"])).exits(0);
     assert_eq!(cluster.get(&address(&object))["spec"], object["spec"]);
+}
+
+#[test]
+fn a_rollback_keeps_an_edit_of_an_object_that_was_not_yet_rewritten() {
+    let object = loom("v1", "{width: wide, yarn: silk, dye: red}");
+    let cluster = holding(&looms(&[("v1", "{yarn: TEXT, dye: TEXT, width: TEXT}")]), &object);
+    let target = cluster.manifests("new.yaml", &[looms(&[("v1", "{yarn: TEXT, dye: TEXT, span: TEXT}")])]);
+    let rules = cluster.file("rules.yaml", WIDTH_TO_SPAN);
+    drop(halted_after(
+        &cluster,
+        &quickly(&["upgrade", "-f", &target, "--rules", &rules, "--lock-seconds=2"]),
+        &["] rewrite all"],
+    ));
+    let edited = cluster.patch(&address(&object), json!({"spec": {"yarn": "wool", "dye": null}}));
+    cluster.flink(&quickly(&["rollback"])).exits(0);
+    assert_eq!(cluster.get(&address(&object))["spec"], edited["spec"]);
+}
+
+#[test]
+fn joined_rules_keep_each_files_order() {
+    let link = |from, to| format!("{{crd: looms.mill.example, from: {from}, to: {to}, steps: []}}");
+    let (first, second, other) =
+        (link("v1", "v2"), link("v2", "v3"), link("v1", "v2").replace("looms", "reels"));
+    let file = |links: &[&String]| {
+        format!("conversions: [{}]", links.iter().map(|it| it.as_str()).collect::<Vec<_>>().join(", "))
+    };
+    for (own, earlier) in
+        [(file(&[&first, &second]), &first), (file(&[&second]), &first), (file(&[&first]), &second)]
+    {
+        let joined =
+            Rules::parse("own", own.as_bytes()).unwrap().joined_with(&file(&[earlier, &other])).unwrap();
+        assert_eq!(joined.chain("looms.mill.example").versions(), ["v1", "v2", "v3"]);
+        assert_eq!(joined.chain("reels.mill.example").versions(), ["v1", "v2"]);
+    }
 }

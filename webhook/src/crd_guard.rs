@@ -52,7 +52,7 @@ async fn examine(
         return Ok(Some("the webhook can't look them up".to_owned()));
     };
     let query = Query { page_size: if new.is_some() { PAGE } else { 5 }, ..Query::ALL };
-    let other_views = if new.is_some() { old.other_views() } else { Vec::new() };
+    let other_views = new.as_ref().map(|new| old.other_views(new)).unwrap_or_default();
     for view in std::iter::once(address).chain(other_views) {
         let mut listing = api.pages(&view, query);
         while let Some(page) = listing.next().await.transpose() {

@@ -50,6 +50,11 @@ impl Entry {
         matches!(self.path.first(), Some(Hop::Key(key)) if key == "status")
     }
 
+    /// Whether it puts a value where there is none. In a status, that can't be told from the entry.
+    pub(crate) fn only_adds(&self) -> bool {
+        self.value.is_some() && (self.plain.is_empty() || self.is_status())
+    }
+
     /// What it has in common with the other entries of one change. The fields of a status tell one story. Elsewhere,
     /// `a: {b: 1}` and `a.b: "1"` are two spellings of one setting.
     fn change(&self) -> (&[Hop], &str) {

@@ -182,10 +182,16 @@ impl Crd {
     }
 
     /// Where they are listed at its other served versions, which may show fields that [`Self::objects`] does not.
-    pub fn other_views(&self) -> Vec<Address> {
-        let others =
-            self.versions.iter().filter(|version| Some(version.name.as_str()) != self.version_to_read());
-        others.filter_map(|version| self.objects_at(&version.name)).collect()
+    /// What a webhook shows at a version that `next` drops is stored nowhere, and that webhook may well be down.
+    pub fn other_views(&self, next: &Self) -> Vec<Address> {
+        let is_other = |version: &&Version| Some(version.name.as_str()) != self.version_to_read();
+        let matters = |version: &&Version| !self.converts_by_webhook || next.served(&version.name).is_some();
+        self.versions
+            .iter()
+            .filter(is_other)
+            .filter(matters)
+            .filter_map(|version| self.objects_at(&version.name))
+            .collect()
     }
 
     /// Whether the version at which objects are read keeps a top-level field that it does not declare.

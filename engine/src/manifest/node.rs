@@ -57,7 +57,10 @@ fn merge(fields: &mut Map<String, Value>, source: Value) -> Result<(), String> {
 
 /// To kubectl, `1_000.5` is a number, and `123e4567`, which is too large for one, is text.
 fn string(read: String, text: &str, bytes: Range<usize>) -> Result<Value, String> {
-    let is_tagged = text.get(..bytes.start).is_some_and(|before| before.trim_end().ends_with("!!str"));
+    let is_tagged = text.get(..bytes.start).is_some_and(|before| {
+        let mut words = before.split_whitespace().rev();
+        words.find(|word| !word.starts_with('&')).is_some_and(|word| word.ends_with("!!str"))
+    });
     let written = text
         .get(bytes)
         .filter(|it| !is_tagged && it.starts_with(|first: char| "+-.0123456789".contains(first)));

@@ -81,18 +81,26 @@ impl<'a> Comparison<'a> {
         Address::new(&self.new.api_version(self.version), &self.new.plural)
     }
 
+    fn converted(&self, object: &Value) -> Value {
+        let mut converted = object.clone();
+        if let Some([forward, _]) = &self.converters {
+            // The plan was blocked if an object could not be converted.
+            let _ = forward.catch_up(&mut converted, true);
+        }
+        converted
+    }
+
     /// `saved` as the plan has it afterwards, and whether anyone but the run's conversion has edited it.
     fn expected(&self, saved: &Value, now: &Value) -> (Value, bool) {
-        let mut expected = saved.clone();
-        if let Some([forward, _]) = &self.converters {
-            let _ = forward.catch_up(&mut expected, true);
-        }
+        let expected = self.converted(saved);
         let counted = |object: &Value| {
             let mut counted = content(object.clone());
             crate::object::remove(&mut counted, &["status"]);
             counted
         };
-        let own_edits = i64::from(counted(&expected) != counted(saved));
+        // A run that was interrupted has not come to every object.
+        let own_edits =
+            i64::from(counted(&expected) != counted(saved) && counted(&self.converted(now)) == counted(now));
         let generation = |object: &Value| object["metadata"]["generation"].as_i64().unwrap_or_default();
         (expected, generation(now) > generation(saved).saturating_add(own_edits))
     }
@@ -148,14 +156,12 @@ impl<'a> Comparison<'a> {
         let schema = &self.old.version(saved.version())?.schema;
         let [whole, mut kept] = [whole, kept].map(content);
         schema.prune(&mut kept);
-        let fields: BTreeSet<_> =
-            loss::between(schema, &whole, schema, &kept).iter().map(|loss| loss.path.to_string()).collect();
+        // A value that stands in a lost one's place may be somebody's edit, so only what is absent is put back.
+        let absent = loss::between(schema, &whole, schema, &kept).into_iter().filter(|loss| !loss.is_changed);
+        let fields: BTreeSet<_> = absent.map(|loss| loss.path.to_string()).collect();
+        let mut entries = stash::complement(&kept, &whole);
+        entries.retain(Entry::only_adds);
         let address = self.old.objects()?.within(saved.namespace()).named(saved.name());
-        (!fields.is_empty()).then(|| Lost {
-            address,
-            uid: saved.uid().to_owned(),
-            fields,
-            entries: stash::complement(&kept, &whole),
-        })
+        (!fields.is_empty()).then(|| Lost { address, uid: saved.uid().to_owned(), fields, entries })
     }
 }

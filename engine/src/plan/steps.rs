@@ -199,6 +199,7 @@ impl Plan {
                     || !self.rolled_out().is_empty()
                     || !self.operators.is_empty()
                     || !self.replaced_crds().is_empty()
+                    || !self.put_back.is_empty()
             }
             Step::StopOperator => self.stops_operator(),
             Step::StartOperator => !self.pause.operators.is_empty(),

@@ -46,14 +46,14 @@ impl Rules {
             let mut kept = entries.list(&[]).to_vec();
             adds_anything |= !kept.iter().all(is_restated);
             // New entries that come before a restated one stay before it, since conversions go oldest first.
-            for entry in own.iter().rev() {
+            for (index, entry) in own.iter().enumerate().rev() {
                 match kept.iter().position(|it| identity(it) == identity(entry)) {
                     Some(position) => kept[position] = entry.clone(),
                     None => {
                         let follows = |it: &Value| {
                             it["crd"].is_string()
                                 && it["crd"] == entry["crd"]
-                                && (own.contains(it)
+                                && (own[index..].contains(it)
                                     || (it["from"] == entry["to"] && entry["from"] != entry["to"]))
                         };
                         let position = kept.iter().position(follows).unwrap_or(kept.len());

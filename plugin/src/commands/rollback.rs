@@ -76,12 +76,19 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         Some(_) => {
             let undone = heads
                 .iter()
-                .rfind(|head| is_candidate(head) && head.kind != Kind::Rollback)
+                .rfind(|head| {
+                    is_candidate(head) && head.kind != Kind::Rollback && !has_only_meant_to_take_over(head)
+                })
                 .ok_or_else(|| Failure::failed("the run to undo is gone"))?;
             let (plan, head) = plan(&executor, undone, &choices, args.keep_crds).await?;
             executor.start(plan, head, &heads, Some(undone.id)).await
         }
     }
+}
+
+/// Such a run found the cluster half changed, by the run before it.
+fn has_only_meant_to_take_over(head: &Head) -> bool {
+    head.replaces.is_some() && !head.has_written
 }
 
 /// The jobs, operators and webhooks that a run has stopped and not started again.

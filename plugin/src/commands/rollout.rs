@@ -321,7 +321,7 @@ async fn launch(api: &Api, plan: Rollout, asked: String, args: &Running, heads: 
     };
     run::locked(api, &args.pace, async |lease| {
         check_unmoved(api, heads).await?;
-        carry_out(&Journal::begin(lease, head, &plan, &[]).await?, &plan, &args.pace).await
+        carry_out(&Journal::begin(lease, head, &plan, &[]).await?, &plan, &args.pace, Cause::Failed).await
     })
     .await
 }
@@ -345,7 +345,7 @@ async fn go_on(api: &Api, head: &Head, args: &Running, way: Way<'_>) -> Result<E
             ));
         }
         if (aborts || head.state == State::Aborting) && !roller.is_past_return() {
-            roller.abort(Cause::Asked(if let Way::Abort(named) = way { named } else { None })).await?;
+            roller.abort(Cause::Late(if let Way::Abort(named) = way { named } else { None })).await?;
             ui::print(&format!("Run {} is aborted. The old spec runs.\n", head.id));
             return Ok(Exit::done_if(aborts));
         }
@@ -356,7 +356,8 @@ async fn go_on(api: &Api, head: &Head, args: &Running, way: Way<'_>) -> Result<E
             })?;
             journal.update(|head| (head.step, head.state) = (head.step + 1, State::Unfinished)).await?;
         }
-        let exit = carry_out(&journal, &plan, &args.pace).await?;
+        let cause = if roller.has_started_new_spec().await? { Cause::Late(None) } else { Cause::Failed };
+        let exit = carry_out(&journal, &plan, &args.pace, cause).await?;
         if aborts {
             return Err(Failure::failed(
                 "the rollout was past its point of no return, so it was finished instead",
@@ -368,7 +369,8 @@ async fn go_on(api: &Api, head: &Head, args: &Running, way: Way<'_>) -> Result<E
     .await
 }
 
-async fn carry_out(journal: &Journal, plan: &Rollout, pace: &Pace) -> Result<Exit> {
+/// If a step fails, it goes back for this `cause`.
+async fn carry_out(journal: &Journal, plan: &Rollout, pace: &Pace, cause: Cause<'_>) -> Result<Exit> {
     let (roller, id) = (Roller::new(plan, journal, pace), journal.head().id);
     match run::drive(journal, &roller).await {
         Ok(()) if journal.head().state == State::Waiting => ui::note(&format!(
@@ -387,7 +389,7 @@ async fn carry_out(journal: &Journal, plan: &Rollout, pace: &Pace) -> Result<Exi
         Err(failure) => {
             journal.update(|head| head.error.clone_from(&failure.message)).await?;
             failure.report();
-            roller.abort(Cause::Failed).await.map_err(|failure| match journal.head().state.is_open() {
+            roller.abort(cause).await.map_err(|failure| match journal.head().state.is_open() {
                 true => {
                     failure.then("The way back is unfinished. Try it again with kubectl flink rollout abort.")
                 }

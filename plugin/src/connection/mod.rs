@@ -3,6 +3,7 @@
 mod kubeconfig;
 mod requests;
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use flink_api::Api;
@@ -84,6 +85,9 @@ pub struct Connection {
     /// Changes nothing: nothing is cached
     #[arg(long, global = true, value_name = "DIR", hide = true)]
     cache_dir: Option<String>,
+    /// The kubeconfig's current context when we connected. Someone may switch it while we run.
+    #[arg(skip)]
+    current_context: OnceLock<String>,
 }
 
 /// A flag's value. As in kubectl, an empty one is none, so that a script can pass a variable that is not set.
@@ -180,6 +184,9 @@ impl Connection {
         };
         let source = kubeconfig::Source::of(given(&self.kubeconfig));
         let mut file = source.read()?;
+        if let Some(name) = &file.current_context {
+            self.current_context.get_or_init(|| name.clone());
+        }
         if options.context.is_none() && given(&file.current_context).is_none() {
             let is_named = source.is_named() || options.cluster.is_some() || options.user.is_some();
             match self.server()? {
@@ -213,7 +220,7 @@ impl Connection {
         }
         let settings = [
             ("KUBECONFIG", self.kubeconfig.clone()),
-            ("HELM_KUBECONTEXT", self.context.clone()),
+            ("HELM_KUBECONTEXT", given(&self.context).or(self.current_context.get().cloned())),
             ("HELM_KUBEAPISERVER", self.server()?.map(|url| url.to_string())),
             ("HELM_KUBETOKEN", self.token.clone()),
             ("HELM_KUBEASUSER", self.as_user.clone()),

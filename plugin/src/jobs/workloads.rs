@@ -3,7 +3,7 @@
 use flink_api::Query;
 use flink_engine::address::Address;
 use flink_engine::guard::PROTECTED;
-use flink_engine::object::{Object, owner_reference};
+use flink_engine::object::{Object, owner_reference, remove};
 use flink_engine::operators::Job;
 use flink_engine::operators::flinkcluster::control;
 use serde_json::{Value, json};
@@ -165,7 +165,16 @@ impl Control {
     /// The pods don't wait for their StatefulSets to go, or the operator would have time to submit the job to them.
     pub(super) async fn clear(&self, leftovers: &Leftovers) -> Result<()> {
         self.begin_removal(&leftovers.workloads).await?;
-        self.remove(&leftovers.pods).await?;
+        self.begin_removal(&leftovers.pods).await?;
+        // A pod that was ending already may keep its 30 s, and the Service leads to it while it has its labels.
+        for Child { address, uid } in &leftovers.pods {
+            let unlabel = |live: Option<&Value>| {
+                let mut pod = live.filter(|pod| pod.uid() == uid)?.clone();
+                remove(&mut pod, &["metadata", "labels", "component"]).map(|_| pod)
+            };
+            self.api.update(address, unlabel).await?;
+        }
+        self.await_removal(&leftovers.pods).await?;
         self.remove(&leftovers.ha_data).await?;
         self.await_removal(&leftovers.workloads).await
     }

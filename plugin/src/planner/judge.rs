@@ -103,7 +103,7 @@ impl Judge<'_> {
 
     async fn other_views(&self, live: &Crd, pair: &Pair<'_>) -> Result<Vec<Finding>> {
         let judge = verdict::Judge::new(&pair.old, &pair.new, self.rules, self.means);
-        let mut found = views::losses(self.api, live, &pair.old, &judge).await?;
+        let mut found = views::losses(self.api, live, [&pair.old, &pair.new], &judge).await?;
         if judge.route().is_none() {
             found.extend(views::lost_conversion(self.api, &pair.old, &pair.new).await?);
         }

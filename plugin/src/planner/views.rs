@@ -16,14 +16,28 @@ use crate::failure::Result;
 const TRIES: usize = 10;
 
 /// What objects lose of the fields that `old`'s other versions show.
-pub async fn losses(api: &Api, live: &Crd, old: &Crd, judge: &Judge<'_>) -> Result<Vec<Finding>> {
+pub async fn losses(api: &Api, live: &Crd, [old, new]: [&Crd; 2], judge: &Judge<'_>) -> Result<Vec<Finding>> {
     let mut found = Vec::new();
     // Where objects are rewritten, what a webhook shows at another version is not what is stored.
     let is_as_stored = judge.route().is_none() || !live.has_conversion_webhook();
-    for view in old.other_views().iter().filter(|view| is_as_stored && live.serves(&view.api_version)) {
+    for view in old.other_views(new).iter().filter(|view| is_as_stored && live.serves(&view.api_version)) {
         let mut listing = api.pages(view, Query::ALL).served();
-        while let Some(page) = listing.next().await? {
-            found.extend(judge.losses(page));
+        while let Some(page) = listing.next().await.transpose() {
+            match page {
+                // As a finding, it can be waived, and a rollback can keep the CRD.
+                Err(error) if error.code() == Some(500) && live.has_conversion_webhook() => {
+                    let message = format!(
+                        "objects were not checked, since they can't be read: {:.200}",
+                        error.cause.to_string()
+                    );
+                    found.push(
+                        Finding::new(&rules::NOT_CHECKED, message)
+                            .about(&old.name)
+                            .at(view.api_version.rsplit('/').next(), ""),
+                    );
+                }
+                page => found.extend(judge.losses(page?)),
+            }
         }
     }
     Ok(found)

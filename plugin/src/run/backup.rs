@@ -1,6 +1,7 @@
 //! The last net: compares objects with a run's backup, and puts back what the run lost.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use flink_api::{Api, Query};
 use flink_engine::object::{Object, remove};
@@ -12,11 +13,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::AT_ONCE;
-use super::apply::TAKING_EFFECT;
+
 use super::journal::{Backup, Head, Journal};
 use crate::failure::{Failure, Result};
 use crate::planner::survey::compile;
 use crate::{render, ui, wait};
+
+/// Short, since jobs may be down meanwhile. The end of the run tries again.
+const CRD_TAKES_EFFECT: Duration = Duration::from_secs(10);
 
 /// Calls `look` with the backup and the present state of each object whose CRD the run has replaced.
 async fn each_object(
@@ -41,6 +45,10 @@ async fn each_object(
         else {
             continue;
         };
+        // A rollback that was given up may have taken the version away again.
+        if !new.serves(&comparison.collection().api_version) {
+            continue;
+        }
         // As text, many objects take a fraction of the memory.
         let (mut listing, mut now) =
             (api.pages(&comparison.collection(), Query::ALL).served(), HashMap::new());
@@ -95,7 +103,8 @@ pub async fn compare(journal: &Journal, plan: &Plan) -> Result<()> {
         "objects differ from their backup in a way that the plan did not announce\n{}",
         fields.collect::<Vec<_>>().join("\n")
     );
-    Err(Failure::failed(message).next("A rollback puts these values back."))
+    Err(Failure::failed(message)
+        .next("A rollback puts back what was dropped, and history --backup has all earlier values."))
 }
 
 /// What the run `head` has lost, waived or not.
@@ -121,7 +130,7 @@ async fn put_back_one(api: &Api, lost: &Lost) -> Result<()> {
         Some(object).filter(|object| object != live)
     };
     // Until the earlier CRD is in force, the API server prunes the fields again.
-    let written = wait::until(TAKING_EFFECT, async || {
+    let written = wait::until(CRD_TAKES_EFFECT, async || {
         let written = api.update(&lost.address, |live| whole(live?)).await?;
         let lacks_fields = |written: &Value| {
             whole(written).is_some_and(|it| as_manifest(it) != as_manifest(written.clone()))

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use flink_api::Api;
 use flink_engine::object::Object;
+use flink_engine::operators::apache::control::is_started_by_hand;
 use flink_engine::operators::{Job, Operator, Role, State, Ticket};
 use flink_engine::plan::{Plan, Step};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -131,9 +132,16 @@ impl Steps for Upgrade<'_> {
                     .try_for_each(|it| deployment::await_rollout(api, it, self.pace.timeout))
                     .await
             }
-            Step::PutBack => backup::put_back(api, &plan.put_back).await,
+            Step::PutBack => {
+                // Stopped jobs must not wait for this. If it fails again at the end, so does the run.
+                if let Err(failure) = backup::put_back(api, &plan.put_back).await {
+                    ui::note(&format!("  {}", failure.message));
+                }
+                Ok(())
+            }
             Step::Verify => {
                 self.verify().await?;
+                backup::put_back(api, &plan.put_back).await?;
                 backup::compare(self.journal, plan).await
             }
         }
@@ -210,14 +218,23 @@ impl<'a> Upgrade<'a> {
         }
         let Some(object) = self.api.get(&job.address).await? else { return Ok(false) };
         let is_running = job.reread(&object).is_some_and(|now| now.state == State::Running);
-        Ok(is_running && Ticket::on(&object).is_none())
+        Ok(is_running && (Ticket::on(&object).is_none() || is_started_by_hand(&object)))
     }
 
     /// The step to go on from. Jobs that were started again are stopped again, while their operator is still the old.
     pub async fn first_open_step(&self) -> Result<usize> {
         let next = self.journal.head().step;
-        let is_harmless =
-            |step: &&Step| matches!(step, Step::Stop { .. } | Step::RemoveHooks | Step::StopOperator);
+        let mut is_old_operator = true;
+        for write in
+            self.plan.writes.iter().filter(|write| write.changes && write.target.kind() == "Deployment")
+        {
+            is_old_operator &= !operator::has_images(self.api, write).await?;
+        }
+        let is_harmless = |step: &&Step| match step {
+            Step::Stop { .. } | Step::RemoveHooks | Step::StopOperator => true,
+            Step::Apply { .. } | Step::Helm => is_old_operator,
+            _ => false,
+        };
         let done = self.plan.steps.iter().take(next + 1).rev().take_while(is_harmless);
         let mut first = next;
         for (back, step) in done.enumerate() {
@@ -244,7 +261,8 @@ impl<'a> Upgrade<'a> {
     async fn restore(&self, index: usize, job: &Job) -> Result<()> {
         if self.journal.notes(index).restored.is_none() {
             let stopped_at = self.journal.notes(index).stopped.and_then(|event| event.savepoint);
-            let event = match self.runs_again(index).await? {
+            let has_ticket = Ticket::on(&self.api.get(&job.address).await?.unwrap_or_default()).is_some();
+            let event = match !has_ticket && self.runs_again(index).await? {
                 // Whoever started it, it must have its state.
                 true => self.control.await_restore(job, stopped_at.as_deref()).await?,
                 false => self.control.restore(job, None).await?,

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{View, keys};
 use crate::object::Object;
-use crate::operators::{Job, Progress, SavepointFormat, Ticket};
+use crate::operators::{Family, Job, Progress, SavepointFormat, Ticket};
 
 /// The ticket for stopping a running job, and the merge patch of its spec that asks for the stop.
 pub fn stop(view: &View<'_>, job: &Job) -> (Ticket, Value) {
@@ -22,7 +22,23 @@ pub fn stop(view: &View<'_>, job: &Job) -> (Ticket, Value) {
         ticket.configuration[key] = view.object["spec"]["flinkConfiguration"][key].clone();
         spec["flinkConfiguration"][key] = value.into();
     }
+    if let Some(earlier) = Ticket::on(view.object).filter(|_| is_started_by_hand(view.object)) {
+        if view.job()["upgradeMode"] == mode {
+            ticket.settings["upgradeMode"] = earlier.settings["upgradeMode"].clone();
+        }
+        for (key, own) in earlier.configuration.as_object().into_iter().flatten() {
+            ticket.configuration[key] = own.clone();
+        }
+    }
     (ticket, spec)
+}
+
+/// Whether someone has set a job running that we stopped, and left our ticket and our settings on it.
+pub fn is_started_by_hand(object: &Value) -> bool {
+    let is_stopped_by_us = Ticket::on(object).is_some_and(|ticket| ticket.resumed_by.is_none());
+    is_stopped_by_us
+        && object.group() == Family::Apache.group()
+        && object["spec"]["job"]["state"] != "suspended"
 }
 
 /// The operator's settings that must differ for a savepoint that the job goes on from.

@@ -19,15 +19,22 @@ const OR_ABANDON: &str = "To close the run and leave all as it is: kubectl flink
 /// Why a rollout goes back.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cause<'a> {
-    /// This process has just seen a step fail.
+    /// This process has started the new spec, and seen it fail.
     Failed,
-    /// The user asks for it, and may have named a savepoint.
-    Asked(Option<&'a str>),
+    /// The new spec may have run for long. The user may have named a savepoint.
+    Late(Option<&'a str>),
 }
 
 impl Roller<'_> {
     fn has_reached(&self, wanted: Step) -> bool {
         self.plan.steps.iter().take(self.journal.head().step + 1).any(|step| *step == wanted)
+    }
+
+    /// Whether the new spec may have been running since before this process.
+    pub async fn has_started_new_spec(&self) -> Result<bool> {
+        let object = self.api.get(&self.plan.job.address).await?.unwrap_or_default();
+        let is_stopped = Ticket::on(&object).is_some_and(|ticket| ticket.resumed_by.is_none());
+        Ok(self.has_reached(Step::Swap) && !is_stopped)
     }
 
     fn or_abandon(&self, next: &str) -> String {
@@ -53,7 +60,7 @@ impl Roller<'_> {
         } else {
             self.check_same_job().await?;
         }
-        if let (Cause::Asked(None), true) = (cause, self.has_reached(Step::Swap)) {
+        if let (Cause::Late(None), true) = (cause, self.has_reached(Step::Swap)) {
             self.save_newer_state(&control).await?;
         }
         self.journal.update(|head| head.state = journal::State::Aborting).await?;
@@ -129,7 +136,9 @@ impl Roller<'_> {
     async fn save_newer_state(&self, control: &Control) -> Result<()> {
         let Some(object) = self.api.get(&self.plan.job.address).await? else { return Ok(()) };
         let Some(job) = self.plan.job.reread(&object).filter(|job| job.stateful) else { return Ok(()) };
-        let earlier = self.journal.notes(OLD).stopped.and_then(|event| event.as_earlier());
+        let notes = self.journal.notes(OLD);
+        let spare = notes.saved.filter(|_| self.plan.has_spare());
+        let earlier = spare.or(notes.stopped).and_then(|event| event.as_earlier());
         let ticket = Ticket::on(&object);
         let is_stopped_by_us = ticket.as_ref().is_some_and(|ticket| ticket.resumed_by.is_none());
         // While a start is under way, the status may still tell of the job before it.
@@ -138,7 +147,9 @@ impl Roller<'_> {
                 || Flink::new(self.api, &job).details().await?.is_some_and(|it| rest::runs(&it)));
         if is_stopped_by_us || runs {
             let advice = earlier.map(|earlier| earlier.advice()).unwrap_or_default();
-            return self.stop(control, &job).await.map_err(|failure| failure.then(&advice));
+            self.stop(control, &job).await.map_err(|failure| failure.then(&advice))?;
+            // The spare savepoint is older than this one, which the old spec does not claim.
+            return self.note(OLD, |notes| notes.saved = None).await;
         }
         // Within this time, the run itself would have gone back.
         match earlier.filter(|earlier| earlier.age > self.pace.timeout + self.pace.settle) {
@@ -150,7 +161,7 @@ impl Roller<'_> {
     /// A job that claims its savepoint deletes it after its first checkpoint, so one that has run may have done that.
     async fn bring_back(&self, control: &Control, cause: Cause<'_>) -> Result<Event> {
         let (plan, old, notes) = (self.plan, &self.plan.earlier(), self.journal.notes(OLD));
-        if let Cause::Asked(Some(named)) = cause {
+        if let Cause::Late(Some(named)) = cause {
             return self.redeploy(&self.control("named"), old, Some(named.to_owned())).await;
         }
         if let Some(object) = self.api.get(&plan.job.address).await?

@@ -7,6 +7,7 @@ use flink_engine::address::Address;
 use flink_engine::guard::PROTECTED;
 use flink_engine::names;
 use flink_engine::object::{Object, set};
+use flink_engine::operators::apache::control::is_started_by_hand;
 use flink_engine::operators::flinkcluster::control::needs_new_object;
 use flink_engine::operators::{Job, Kind, Progress, State, Ticket};
 use flink_engine::plan::inherited;
@@ -63,10 +64,7 @@ impl Steps for Roller<'_> {
             }
             Step::Stop if self.journal.notes(OLD).stopped.is_none() => self.stop(&control, &plan.job).await,
             Step::Swap if self.journal.notes(OLD).restored.is_some() => Ok(()),
-            Step::Save => {
-                let event = said(control.savepoint(&plan.job, None, false).await?, "saved", "to");
-                self.note(OLD, |notes| notes.saved = Some(event)).await
-            }
+            Step::Save => self.save(&control).await,
             Step::Stop | Step::Hold => Ok(()),
             Step::Clear => self.delete(&plan.other()).await,
             Step::Swap | Step::Start | Step::Revive | Step::Rewind => {
@@ -125,10 +123,15 @@ impl<'a> Roller<'a> {
         self.plan.rewind_to.clone().or(event.and_then(|event| event.savepoint))
     }
 
+    async fn save(&self, control: &Control) -> Result<()> {
+        let event = said(control.savepoint(&self.plan.job, None, false).await?, "saved", "to");
+        self.note(OLD, |notes| notes.saved = Some(event)).await
+    }
+
     async fn stop(&self, control: &Control, job: &Job) -> Result<()> {
         self.note(OLD, |notes| notes.is_stopping = true).await?;
         let event = said(control.stop(job).await?, "stopped", "at");
-        self.note(OLD, |notes| notes.stopped = Some(event)).await
+        self.note(OLD, |notes| (notes.stopped, notes.restored) = (Some(event), None)).await
     }
 
     /// Stops the job once more if someone has started it since our stop: it has the old spec, and newer state.
@@ -139,10 +142,14 @@ impl<'a> Roller<'a> {
         };
         match Ticket::on(&object).map(|ticket| ticket.resumed_by) {
             Some(Some(starter)) if starter != control.attempt => drop(control.restore(job, None).await?),
+            Some(None) if is_started_by_hand(&object) => {}
             None if job.reread(&object).is_some_and(|now| now.state != State::Stopped) => {}
             _ => return Ok(()),
         }
         ui::note("  It has been started since its stop.");
+        if self.plan.has_spare() {
+            self.save(control).await?;
+        }
         self.stop(control, job).await
     }
 

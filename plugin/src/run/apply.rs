@@ -39,6 +39,12 @@ pub async fn own(api: &Api, address: &Address, target: &Value) -> Result<()> {
     write(api, &Installers::usual(), address, target).await
 }
 
+/// Whether the API server lists `collection`. A list that meets a CRD as it is replaced may get no answer at all.
+pub async fn is_served(api: &Api, collection: &Address) -> Result<bool> {
+    let api = api.with_timeout(Duration::from_secs(10));
+    Ok(api.pages(collection, Query { page_size: 1, ..Query::ALL.metadata() }).next().await?.is_some())
+}
+
 /// Waits until the CRD that is in force declares the top-level `field`, or no longer does.
 /// A strict write of an object that does not exist shows that: it is read by the schema, and reaches no webhook.
 pub async fn await_field(api: &Api, crd: &Crd, field: &str, is_declared: bool) -> Result<()> {
@@ -52,8 +58,7 @@ pub async fn await_field(api: &Api, crd: &Crd, field: &str, is_declared: bool) -
     let probe =
         json!({"apiVersion": address.api_version, "kind": crd.kind, "metadata": {"name": name}, field: true});
     wait::steadily(TAKING_EFFECT, async || {
-        let is_served =
-            api.pages(&collection, Query { page_size: 1, ..Query::ALL.metadata() }).next().await?.is_some();
+        let is_served = is_served(api, &collection).await?;
         let declares = match api.dry().strict().replace(&address, &probe).await {
             Err(error) if error.is_unknown_field() => false,
             Err(error) if error.code() == Some(404) => true,

@@ -52,13 +52,8 @@ impl<'a> Migrator<'a> {
         self.objects(&self.migration.route.to_version)
     }
 
-    /// One object at most; `None` if the version is not served.
-    async fn first_page(&self, version: &str) -> Result<Option<Vec<Value>>> {
-        Ok(self
-            .api
-            .pages(&self.objects(version), Query { page_size: 1, ..Query::ALL.metadata() })
-            .next()
-            .await?)
+    async fn is_served(&self, version: &str) -> Result<bool> {
+        apply::is_served(self.api, &self.objects(version)).await
     }
 
     async fn put_crd(&self, mut make: impl FnMut(&Value) -> Option<Value>) -> Result<Value> {
@@ -292,10 +287,7 @@ impl<'a> Migrator<'a> {
         self.api.update(&self.write.address, unserve).await?;
         for version in leaving {
             let is_closed = async || {
-                wait::done_if(
-                    self.first_page(version).await?.is_none(),
-                    &format!("{version} is still served"),
-                )
+                wait::done_if(!self.is_served(version).await?, &format!("{version} is still served"))
             };
             wait::steadily(apply::TAKING_EFFECT, is_closed).await?;
         }
@@ -304,10 +296,8 @@ impl<'a> Migrator<'a> {
 
     /// A read at the stored version makes no call, so it proves nothing. One at the old version does.
     async fn prove_conversion(&self, route: &Route) -> Result<()> {
-        let converts = async || {
-            let page = self.first_page(&route.from_version).await?;
-            wait::done_if(page.is_some(), "conversion does not work")
-        };
+        let converts =
+            async || wait::done_if(self.is_served(&route.from_version).await?, "conversion does not work");
         wait::steadily(apply::TAKING_EFFECT, converts).await
     }
 }

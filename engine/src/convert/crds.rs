@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::step::Action;
 use super::{Converter, Route};
-use crate::crd::{Crd, lift, preserving};
+use crate::crd::{Crd, fence, lift, preserving};
 use crate::guard::hooks::Endpoint;
 use crate::object::{Object, remove, set};
 use crate::rules::Rules;
@@ -110,7 +110,7 @@ impl Converter<'_> {
     /// The CRD under which objects are rewritten: every version of `live` and `target` is served with a schema that
     /// holds both shapes. It refuses new writes of a vacated field, which the next CRD would drop unseen.
     pub fn wide_crd(&self, route: &Route, live: &Value, target: &Value) -> Value {
-        let live = lift(live);
+        let live = fence::lifted(&lift(live));
         let mut new_schema = version(target, &route.to_version).at(&SCHEMA).clone();
         // What is written at a version that we kept for an earlier conversion would not be converted by this one.
         let is_kept = |it: &Value| {

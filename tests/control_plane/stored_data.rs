@@ -400,3 +400,17 @@ fn joined_rules_keep_each_files_order() {
         assert_eq!(joined.chain("reels.mill.example").versions(), ["v1", "v2"]);
     }
 }
+
+#[test]
+fn the_way_back_from_a_wide_crd_stores_objects_at_the_old_version_again() {
+    let object = loom("v1beta1", "{yarn: silk}");
+    let cluster =
+        holding(&looms(&[("v1beta1", "{yarn: TEXT, width: TEXT}"), ("v1", "{yarn: TEXT}")]), &object);
+    let target = cluster.manifests("new.yaml", &[looms(&[("v1", "{yarn: TEXT}")])]);
+    let (mut run, _relay) = halted_after(&cluster, &quickly(&["upgrade", "-f", &target]), &["] rewrite all"]);
+    cluster.patch(&address(&object), json!({"spec": {"width": "wide"}}));
+    run.signal("CONT");
+    assert_eq!(run.code(), Some(1));
+    cluster.flink(&["history"]).says("rolled-back");
+    assert_eq!(cluster.get(&address(&object))["spec"], value("{yarn: silk, width: wide}"));
+}

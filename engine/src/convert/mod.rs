@@ -61,6 +61,21 @@ pub struct Route {
 }
 
 impl Route {
+    /// This route if it ends at the storage version of `crd`, else the mere change of version from its end to there.
+    /// Objects that were left at another version would lose what that one does not declare.
+    pub fn ending_at(self, crd: &Crd) -> Self {
+        match crd.storage().filter(|storage| storage.name != self.to_version) {
+            Some(storage) => Self {
+                from_version: self.to_version,
+                to_version: storage.name.clone(),
+                from_shape: FIRST.to_owned(),
+                to_shape: FIRST.to_owned(),
+                ..self
+            },
+            None => self,
+        }
+    }
+
     /// The same way, back.
     pub fn reversed(&self) -> Self {
         Self {

@@ -43,8 +43,10 @@ impl Change<'_> {
             _ => return Ok(None),
         };
         let rules = judge.rules.joined_with(self.record.as_ref().map_or("", |record| &record.rules))?;
-        let route =
-            rules.route(&compile(old)?, &compile(&write.target)?, route.with_operator, true).unwrap_or(route);
+        let target = compile(&write.target)?;
+        let route = rules
+            .route(&compile(old)?, &target, route.with_operator, true)
+            .unwrap_or_else(|| route.ending_at(&target));
         let about = |rule, message: &str| Finding::new(rule, message).about(&route.crd);
         let Some(converter) = rules.chain(&route.crd).along(&route) else {
             judgement

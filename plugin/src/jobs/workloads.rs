@@ -172,7 +172,10 @@ impl Control {
                 let mut pod = live.filter(|pod| pod.uid() == uid)?.clone();
                 remove(&mut pod, &["metadata", "labels", "component"]).map(|_| pod)
             };
-            self.api.update(address, unlabel).await?;
+            match self.api.update(address, unlabel).await {
+                Err(error) if error.code() == Some(404) => {}
+                updated => drop(updated?),
+            }
         }
         self.await_removal(&leftovers.pods).await?;
         self.remove(&leftovers.ha_data).await?;

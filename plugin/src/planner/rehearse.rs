@@ -109,6 +109,10 @@ pub async fn writes(api: &Api, plan: &mut Plan, found: &mut Vec<Finding>) -> Res
 
 /// Finds a webhook or a policy that stands against rewriting objects, before the operator is stopped for that.
 pub async fn rewrites(api: &Api, plan: &Plan, found: &mut Vec<Finding>) -> Result<()> {
+    // A webhook that the plan deletes first would hide the answer of any other.
+    if !plan.removals.is_empty() {
+        return Ok(());
+    }
     for live in plan.migrations.iter().filter_map(|migration| plan.writes[migration.write].live.as_ref()) {
         let Some(collection) = survey::compile(live)?.objects() else { continue };
         let page = api.pages(&collection, Query { page_size: 1, ..Query::ALL.metadata() }).next().await?;

@@ -232,7 +232,7 @@ fn jobs_that_must_restart_are_stopped_first_and_restored_after_a_canary() {
     for name in ["a", "b", "c"] {
         stage.assert_state_kept(name);
         let object = cluster.get(&address(&fixtures::flink_cluster(name)));
-        assert_eq!((stage.starts(name), object.annotation("kubectl-flink.dev/stopped")), (2, ""));
+        assert_eq!((stage.starts(name), object.annotation("kubectl-flink.dev/stopped")), (2, ""), "{done}");
         assert!(
             object["spec"]["job"]["fromSavepoint"].is_null()
                 && object["spec"]["job"]["cleanupPolicy"].is_null(),

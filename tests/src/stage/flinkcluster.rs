@@ -52,6 +52,14 @@ impl Operator<'_> {
             None => job["savepointLocation"].as_str(),
             Some(_) => from,
         };
+        // The real one replaces the StatefulSets before it submits, and an edit in that time joins the same start.
+        if job["finalSavepoint"] == true {
+            tokio::time::sleep(std::time::Duration::from_millis(400)).await;
+            let now = self.api.get(&crate::fixtures::address(cluster)).await?.unwrap_or_default();
+            if now["metadata"]["resourceVersion"] != cluster["metadata"]["resourceVersion"] {
+                return Ok(());
+            }
+        }
         self.new_manager(
             cluster,
             &format!("{}-jobmanager", cluster.name()),

@@ -8,7 +8,7 @@ use anyhow::Context;
 use axum::Router;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Request, State as Shared};
-use axum::http::{Method, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, Version, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum_server::accept::NoDelayAcceptor;
@@ -169,12 +169,17 @@ async fn review(Shared(state): Shared<Arc<State>>, request: Request) -> Response
     let outcome = reply.as_ref().map_or("refused", |reply| reply.outcome);
     state.metrics.reviews.get_or_create(&[("endpoint", endpoint), ("outcome", outcome)]).inc();
     state.metrics.seconds.get_or_create(&[("endpoint", endpoint)]).observe(started.elapsed().as_secs_f64());
-    match reply {
+    let mut response = match reply {
         Ok(reply) => ([(header::CONTENT_TYPE, "application/json")], reply.body).into_response(),
         Err(Refusal(status, cause)) => {
             (status, axum::Json(serde_json::json!({"message": cause}))).into_response()
         }
+    };
+    // The API server would otherwise keep the connection, and might write to it just as we close it.
+    if state.is_stopping.load(Ordering::Relaxed) && parts.version == Version::HTTP_11 {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
+    response
 }
 
 /// Reads a body. A large one takes room for what has arrived, so a client that only promises one holds none.

@@ -56,7 +56,7 @@ impl Operator<'_> {
         if job["finalSavepoint"] == true {
             tokio::time::sleep(std::time::Duration::from_millis(400)).await;
             let now = self.api.get(&crate::fixtures::address(cluster)).await?.unwrap_or_default();
-            if now["metadata"]["resourceVersion"] != cluster["metadata"]["resourceVersion"] {
+            if now["metadata"]["generation"] != cluster["metadata"]["generation"] {
                 return Ok(());
             }
         }

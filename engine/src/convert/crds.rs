@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::step::Action;
 use super::{Converter, Route};
-use crate::crd::{Crd, fence, lift, preserving};
+use crate::crd::{Crd, PRESERVE, fence, lift, preserving, versions_mut};
 use crate::guard::hooks::Endpoint;
 use crate::object::{Object, remove, set};
 use crate::rules::Rules;
@@ -13,17 +13,18 @@ use crate::selector::{Segment, Selector};
 
 /// On a CRD that is not as its release ships it, because objects are being rewritten or old manifests are converted.
 pub const CONVERTING: &str = "kubectl-flink.dev/converting";
-const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
+const REWRITING: &str = "rewriting";
 const INJECT_CA: &str = "cert-manager.io/inject-ca-from";
 const UPDATE_IT: &str = "update this manifest with kubectl flink convert";
 const SCHEMA: [&str; 2] = ["schema", "openAPIV3Schema"];
 
-fn version<'a>(crd: &'a Value, name: &str) -> &'a Value {
-    crd.list(&["spec", "versions"]).iter().find(|version| version["name"] == name).unwrap_or(&Value::Null)
+/// Whether `crd` holds two shapes, while a run rewrites its objects.
+pub fn is_wide(crd: &Value) -> bool {
+    crd.label(CONVERTING) == REWRITING
 }
 
-fn versions_mut(crd: &mut Value) -> impl Iterator<Item = &mut Value> {
-    crd["spec"]["versions"].as_array_mut().into_iter().flatten()
+fn version<'a>(crd: &'a Value, name: &str) -> &'a Value {
+    crd.list(&["spec", "versions"]).iter().find(|version| version["name"] == name).unwrap_or(&Value::Null)
 }
 
 fn node_mut<'a>(schema: &'a mut Value, segments: &[Segment]) -> Option<&'a mut Value> {
@@ -147,7 +148,7 @@ impl Converter<'_> {
         }
         wide["spec"]["conversion"] = json!({"strategy": "None"});
         remove(&mut wide, &["metadata", "annotations", INJECT_CA]);
-        set(&mut wide, &["metadata", "labels", CONVERTING], "rewriting");
+        set(&mut wide, &["metadata", "labels", CONVERTING], REWRITING);
         wide
     }
 

@@ -3,21 +3,17 @@
 
 use serde_json::{Map, Value, json};
 
+use super::{PRESERVE, versions_mut};
 use crate::object::{Object, remove, set};
 
 /// Only a fenced CRD declares this top-level field, so a write that may have it shows that the fence is in force.
 pub const PROBE: &str = "kubectlFlinkFence";
 /// The one value that a fenced field takes. The API server quotes it to whoever writes another.
 const NOTICE: &str = "none: an upgrade is removing this field; see kubectl flink status";
-const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 const SCHEMA: &str = "/schema/openAPIV3Schema";
 
 fn converts(crd: &Value) -> bool {
     crd["spec"]["conversion"]["strategy"] == "Webhook"
-}
-
-fn versions_mut(crd: &mut Value) -> impl Iterator<Item = &mut Value> {
-    crd.pointer_mut("/spec/versions").and_then(Value::as_array_mut).into_iter().flatten()
 }
 
 /// `live`, refusing what `next` would drop but for the `waived` paths. `None` if there is nothing to refuse.

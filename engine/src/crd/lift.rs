@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::object::{Object, remove, set};
 
 pub(super) const APPROVAL: &str = "api-approved.kubernetes.io";
-const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
+pub(crate) const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 const COLUMNS: &str = "additionalPrinterColumns";
 
 pub(super) fn needs_approval(group: &str) -> bool {

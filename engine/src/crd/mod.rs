@@ -6,7 +6,7 @@ mod lift;
 use serde_json::Value;
 
 pub use self::lift::lift;
-pub(crate) use self::lift::preserving;
+pub(crate) use self::lift::{PRESERVE, preserving};
 use crate::address::Address;
 use crate::object::Object;
 use crate::schema::{Issue, Refusal, Root, Schema};
@@ -14,6 +14,11 @@ use crate::schema::{Issue, Refusal, Root, Schema};
 /// Whether `object` is a CRD, of either API version.
 pub fn is_crd(object: &Value) -> bool {
     object.kind() == "CustomResourceDefinition" && object.group() == "apiextensions.k8s.io"
+}
+
+/// The versions of a CRD, for changing.
+pub(crate) fn versions_mut(crd: &mut Value) -> impl Iterator<Item = &mut Value> {
+    crd.pointer_mut("/spec/versions").and_then(Value::as_array_mut).into_iter().flatten()
 }
 
 /// Why an object can't be read as a CRD.
@@ -86,7 +91,7 @@ impl Crd {
                 .map(str::to_owned)
                 .collect(),
             converts_by_webhook: spec.text(&["conversion", "strategy"]) == "Webhook",
-            is_wide: source.label(crate::convert::crds::CONVERTING) == "rewriting",
+            is_wide: crate::convert::crds::is_wide(&source),
             refusals: Vec::new(),
         };
         spec.list(&["versions"]).iter().for_each(|version| crd.add_version(version));

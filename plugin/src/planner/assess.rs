@@ -217,7 +217,6 @@ impl Assessment {
             Record::read(judge.api, live.name()).await?
         };
         write.shipped = record.as_ref().map(|record| record.shipped.clone());
-        let is_rewriting = live.label(CONVERTING) == "rewriting";
         write.accepted = record.iter().flat_map(|record| record.accepted()).cloned().collect();
         let old = write.shipped.as_ref().unwrap_or(&live);
         let (readable, new) = (compile(&live)?, self.installers.merge(&write.target, &live));
@@ -239,7 +238,7 @@ impl Assessment {
             write.target = self.installers.manifest_of(&live);
             return Ok(Some(installed));
         }
-        let is_settled = !is_rewriting && *old == write.target && !request.retires;
+        let is_settled = !readable.is_wide && *old == write.target && !request.retires;
         write.changes = !(record.is_some() && is_settled);
         let old = old.clone();
         self.converted.extend(

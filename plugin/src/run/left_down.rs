@@ -2,7 +2,7 @@
 
 use flink_api::Api;
 use flink_engine::address::Address;
-use flink_engine::convert::crds::CONVERTING;
+use flink_engine::convert::crds::is_wide;
 use flink_engine::crd::fence;
 use flink_engine::names;
 use flink_engine::object::Object;
@@ -57,11 +57,7 @@ pub async fn by_run(api: &Api, head: &Head) -> Result<Vec<String>> {
         }
     }
     for write in plan.replaced_crds().into_iter().map(|index| &plan.writes[index]) {
-        if api
-            .get(&write.address)
-            .await?
-            .is_some_and(|crd| crd.label(CONVERTING) == "rewriting" || fence::lifted(&crd) != crd)
-        {
+        if api.get(&write.address).await?.is_some_and(|crd| is_wide(&crd) || fence::lifted(&crd) != crd) {
             down.push(format!("The CRD {} stands between two releases.", write.address.name));
         }
     }

@@ -2,7 +2,7 @@
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
-use flink_engine::convert::crds::{CONVERTING, Lenient};
+use flink_engine::convert::crds::{Lenient, is_wide};
 use flink_engine::convert::{Converter, Latest, Route, managed};
 use flink_engine::guard::hooks::converts_for;
 use flink_engine::names;
@@ -240,7 +240,7 @@ impl<'a> Migrator<'a> {
             self.set_hook(Some(webhook.endpoint.converting(route))).await?;
         }
         // A run that was killed just after the write has nothing left to protect.
-        if live.label(CONVERTING) == "rewriting" {
+        if is_wide(&live) {
             self.last_look(last).await?;
         }
         let written = self.put_crd(|_| Some(last.clone())).await?;

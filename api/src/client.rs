@@ -14,13 +14,19 @@ pub(crate) struct Renewing {
 
 impl Renewing {
     pub fn new(config: kube::Config) -> kube::Result<Self> {
-        Ok(Self { client: Mutex::new(config.clone().try_into()?), config })
+        Ok(Self {
+            client: Mutex::new(config.clone().try_into()?),
+            config,
+        })
     }
 
     /// Making a client asks the exec plugin again.
     pub fn current(&self) -> kube::Result<kube::Client> {
         let mut client = self.client.lock().unwrap_or_else(PoisonError::into_inner);
-        if client.valid_until().is_some_and(|end| end.duration_since(Timestamp::now()) < MARGIN) {
+        if client
+            .valid_until()
+            .is_some_and(|end| end.duration_since(Timestamp::now()) < MARGIN)
+        {
             *client = self.config.clone().try_into()?;
         }
         Ok(client.clone())

@@ -41,25 +41,36 @@ impl Error {
     pub(crate) fn refused(action: String, code: u16, body: &[u8]) -> Self {
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
         if let (410, Some(position)) = (code, status["metadata"]["continue"].as_str()) {
-            return Self { action, cause: Cause::Expired(position.to_owned()) };
+            return Self {
+                action,
+                cause: Cause::Expired(position.to_owned()),
+            };
         }
         // Flink sends its stack trace as `errors`.
-        let message =
-            status["message"].as_str().or(status.texts(&["errors"]).first().and_then(|it| it.lines().next()));
+        let message = status["message"].as_str().or(status
+            .texts(&["errors"])
+            .first()
+            .and_then(|it| it.lines().next()));
         let message = message.map_or_else(
             || format!("HTTP {code} {:.200}", String::from_utf8_lossy(body).trim()),
             str::to_owned,
         );
         // A webhook chooses its own status: Apache's says 500, and Spotify's 403 or 410.
-        let cause =
-            if is_denial(&message) { Cause::Denied(code, message) } else { Cause::Refused(code, message) };
+        let cause = if is_denial(&message) {
+            Cause::Denied(code, message)
+        } else {
+            Cause::Refused(code, message)
+        };
         Self { action, cause }
     }
 
     pub(crate) fn unreachable(server: &str, action: String, error: &dyn std::error::Error) -> Self {
         let root = std::iter::successors(error.source(), |error| error.source()).last();
         let root = root.map_or_else(|| error.to_string(), ToString::to_string);
-        Self { action, cause: Cause::Unreachable(format!("{server}: {root}")) }
+        Self {
+            action,
+            cause: Cause::Unreachable(format!("{server}: {root}")),
+        }
     }
 
     /// The client's own messages quote a credential plugin's output and environment.
@@ -68,25 +79,46 @@ impl Error {
         let login = std::iter::successors(Some(first), |error| error.source())
             .find_map(|it| it.downcast_ref::<AuthError>());
         let Some((exec, error)) = config.auth_info.exec.as_ref().zip(login) else {
-            return Self::unreachable(config.cluster_url.to_string().trim_end_matches('/'), action, error);
+            return Self::unreachable(
+                config.cluster_url.to_string().trim_end_matches('/'),
+                action,
+                error,
+            );
         };
         let what = match error {
             AuthError::AuthExecStart(cause) => {
-                format!("can't be run: {cause}\n{}", exec.install_hint.as_deref().unwrap_or_default())
+                format!(
+                    "can't be run: {cause}\n{}",
+                    exec.install_hint.as_deref().unwrap_or_default()
+                )
             }
             AuthError::AuthExecRun { out, .. } => {
-                format!("failed with {}\n{}", out.status, String::from_utf8_lossy(&out.stderr))
+                format!(
+                    "failed with {}\n{}",
+                    out.status,
+                    String::from_utf8_lossy(&out.stderr)
+                )
             }
             AuthError::AuthExecParse(_) => "printed no ExecCredential".to_owned(),
             other => format!("failed: {other}"),
         };
         let command = exec.command.as_deref().unwrap_or_default();
-        Self { action, cause: Cause::Login(format!("the credential plugin {command} {}", what.trim_end())) }
+        Self {
+            action,
+            cause: Cause::Login(format!(
+                "the credential plugin {command} {}",
+                what.trim_end()
+            )),
+        }
     }
 
     /// The HTTP status, if the server answered.
     pub fn code(&self) -> Option<u16> {
-        if let Cause::Refused(code, _) | Cause::Denied(code, _) = self.cause { Some(code) } else { None }
+        if let Cause::Refused(code, _) | Cause::Denied(code, _) = self.cause {
+            Some(code)
+        } else {
+            None
+        }
     }
 
     /// Whether someone else wrote first.
@@ -106,19 +138,26 @@ impl Error {
 
     /// Whether RBAC refused it. Quotas and admission use the same status.
     pub fn is_forbidden(&self) -> bool {
-        let Cause::Refused(403, message) = &self.cause else { return false };
+        let Cause::Refused(403, message) = &self.cause else {
+            return false;
+        };
         (message.contains(r#"User ""#) && message.contains(r#"" cannot "#))
             || message.contains("attempting to grant")
     }
 
     /// Whether the same request may well succeed soon.
     pub fn is_transient(&self) -> bool {
-        matches!(self.cause, Cause::Unreachable(_) | Cause::Refused(409 | 410 | 429 | 500.., _))
+        matches!(
+            self.cause,
+            Cause::Unreachable(_) | Cause::Refused(409 | 410 | 429 | 500.., _)
+        )
     }
 }
 
 /// The API server marks a denial only by how it words it.
 fn is_denial(message: &str) -> bool {
-    let by_webhook = message.starts_with("admission webhook ") && message.contains(" denied the request");
-    by_webhook || (message.contains("ValidatingAdmissionPolicy '") && message.contains(" denied request"))
+    let by_webhook =
+        message.starts_with("admission webhook ") && message.contains(" denied the request");
+    by_webhook
+        || (message.contains("ValidatingAdmissionPolicy '") && message.contains(" denied request"))
 }

@@ -74,27 +74,42 @@ impl Api {
 
     /// The same connection with another deadline for each request.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { timeout, ..self.clone() }
+        Self {
+            timeout,
+            ..self.clone()
+        }
     }
 
     /// The same connection, whose writes are those of another field manager.
     pub fn as_manager(&self, manager: &'static str) -> Self {
-        Self { manager, ..self.clone() }
+        Self {
+            manager,
+            ..self.clone()
+        }
     }
 
     /// The same connection, whose writes are checked but not stored.
     pub fn dry(&self) -> Self {
-        Self { dry_run: true, ..self.clone() }
+        Self {
+            dry_run: true,
+            ..self.clone()
+        }
     }
 
     /// The same connection, on which an unknown field is refused instead of dropped, as kubectl has it.
     pub fn strict(&self) -> Self {
-        Self { is_strict: true, ..self.clone() }
+        Self {
+            is_strict: true,
+            ..self.clone()
+        }
     }
 
     /// The same connection, which writes only while `fence` holds.
     pub fn fenced(&self, fence: Fence) -> Self {
-        Self { fence: Some(fence), ..self.clone() }
+        Self {
+            fence: Some(fence),
+            ..self.clone()
+        }
     }
 
     async fn send(
@@ -103,26 +118,47 @@ impl Api {
         body: Vec<u8>,
         action: &dyn SyncFn,
     ) -> Result<Vec<u8>> {
-        let unreachable = |error: &dyn std::error::Error| Error::unreachable(&self.server, action(), error);
+        let unreachable =
+            |error: &dyn std::error::Error| Error::unreachable(&self.server, action(), error);
         let request = request.body(body).map_err(|error| unreachable(&error))?;
-        let fence = self.fence.as_ref().filter(|_| request.method() != Method::GET);
+        let fence = self
+            .fence
+            .as_ref()
+            .filter(|_| request.method() != Method::GET);
         let exchange = async {
             loop {
                 if let Some(holds) = fence
                     && !holds().await
                 {
-                    return Err(Error { action: action(), cause: Cause::Fenced });
+                    return Err(Error {
+                        action: action(),
+                        cause: Cause::Fenced,
+                    });
                 }
                 let failed = |error| Error::of_client(&self.client.config, action(), &error);
-                let (client, started) = (self.client.current().map_err(failed)?, std::time::Instant::now());
+                let (client, started) = (
+                    self.client.current().map_err(failed)?,
+                    std::time::Instant::now(),
+                );
                 let response = client.send(request.clone().map(Into::into)).await;
-                observer::tell(&self.server, &request, response.as_ref().ok(), started.elapsed());
+                observer::tell(
+                    &self.server,
+                    &request,
+                    response.as_ref().ok(),
+                    started.elapsed(),
+                );
                 let (head, body) = response.map_err(failed)?.into_parts();
-                let body = body.collect().await.map_err(|error| unreachable(&error))?.to_bytes();
+                let body = body
+                    .collect()
+                    .await
+                    .map_err(|error| unreachable(&error))?
+                    .to_bytes();
                 match head.status {
                     StatusCode::TOO_MANY_REQUESTS => {
-                        let pause =
-                            head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+                        let pause = head
+                            .headers
+                            .get(RETRY_AFTER)
+                            .and_then(|it| it.to_str().ok()?.parse().ok());
                         tokio::time::sleep(Duration::from_secs(pause.unwrap_or(1))).await
                     }
                     status if status.is_success() => return Ok(body.into()),
@@ -130,9 +166,14 @@ impl Api {
                 }
             }
         };
-        tokio::time::timeout(self.timeout, exchange).await.unwrap_or_else(|_| {
-            Err(unreachable(&std::io::Error::other(format!("no answer within {:?}", self.timeout))))
-        })
+        tokio::time::timeout(self.timeout, exchange)
+            .await
+            .unwrap_or_else(|_| {
+                Err(unreachable(&std::io::Error::other(format!(
+                    "no answer within {:?}",
+                    self.timeout
+                ))))
+            })
     }
 
     async fn json(
@@ -141,49 +182,90 @@ impl Api {
         body: Option<&Value>,
         action: &dyn SyncFn,
     ) -> Result<Value> {
-        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-        let answer = self.send(request.header(ACCEPT, JSON), body, action).await?;
-        serde_json::from_slice(&answer).map_err(|error| Error::unreachable(&self.server, action(), &error))
+        let body = body
+            .map(|body| body.to_string().into_bytes())
+            .unwrap_or_default();
+        let answer = self
+            .send(request.header(ACCEPT, JSON), body, action)
+            .await?;
+        serde_json::from_slice(&answer)
+            .map_err(|error| Error::unreachable(&self.server, action(), &error))
     }
 
     /// GETs any path, such as one that the API server passes on to a Service.
     pub async fn get_path(&self, path: &str, action: &str) -> Result<Value> {
-        self.json(Request::get(path), None, &|| action.to_owned()).await
+        self.json(Request::get(path), None, &|| action.to_owned())
+            .await
     }
 
     /// GETs any path, or POSTs bytes to it, and returns the answer as it came.
     pub async fn exchange(&self, path: &str, body: Option<Vec<u8>>) -> Result<Vec<u8>> {
-        let request =
-            if body.is_some() { Request::post(path).header(CONTENT_TYPE, JSON) } else { Request::get(path) };
-        self.send(request, body.unwrap_or_default(), &|| format!("call {path}")).await
+        let request = if body.is_some() {
+            Request::post(path).header(CONTENT_TYPE, JSON)
+        } else {
+            Request::get(path)
+        };
+        self.send(request, body.unwrap_or_default(), &|| {
+            format!("call {path}")
+        })
+        .await
     }
 
     /// POSTs JSON to any path.
     pub async fn post_path(&self, path: &str, body: &Value, action: &str) -> Result<Value> {
-        self.json(Request::post(path).header(CONTENT_TYPE, JSON), Some(body), &|| action.to_owned()).await
+        self.json(
+            Request::post(path).header(CONTENT_TYPE, JSON),
+            Some(body),
+            &|| action.to_owned(),
+        )
+        .await
     }
 
     /// The object, or `None` if it or its kind doesn't exist.
     pub async fn get(&self, address: &Address) -> Result<Option<Value>> {
-        absent_if_not_found(self.json(Request::get(address.url()), None, &|| format!("read {address}")).await)
+        absent_if_not_found(
+            self.json(Request::get(address.url()), None, &|| {
+                format!("read {address}")
+            })
+            .await,
+        )
     }
 
-    async fn write(&self, method: Method, address: &Address, suffix: &str, body: &Value) -> Result<Value> {
+    async fn write(
+        &self,
+        method: Method,
+        address: &Address,
+        suffix: &str,
+        body: &Value,
+    ) -> Result<Value> {
         let dry_run = if self.dry_run { "&dryRun=All" } else { "" };
-        let strict = if self.is_strict { "&fieldValidation=Strict" } else { "" };
-        let url = format!("{}{suffix}?fieldManager={}{dry_run}{strict}", address.url(), escape(self.manager));
+        let strict = if self.is_strict {
+            "&fieldValidation=Strict"
+        } else {
+            ""
+        };
+        let url = format!(
+            "{}{suffix}?fieldManager={}{dry_run}{strict}",
+            address.url(),
+            escape(self.manager)
+        );
         let (verb, content) = match method {
             Method::PATCH => ("update", "application/merge-patch+json"),
             Method::POST => ("create", JSON),
             _ => ("update", JSON),
         };
-        let request = Request::builder().method(method).uri(url).header(CONTENT_TYPE, content);
-        self.json(request, Some(body), &|| format!("{verb} {address}")).await
+        let request = Request::builder()
+            .method(method)
+            .uri(url)
+            .header(CONTENT_TYPE, content);
+        self.json(request, Some(body), &|| format!("{verb} {address}"))
+            .await
     }
 
     /// Creates `object` in the collection of `address`.
     pub async fn create(&self, address: &Address, object: &Value) -> Result<Value> {
-        self.write(Method::POST, &address.clone().named(""), "", object).await
+        self.write(Method::POST, &address.clone().named(""), "", object)
+            .await
     }
 
     /// Replaces the object, if it still has `object`'s resourceVersion.
@@ -243,19 +325,33 @@ impl Api {
         self.delete_with(pod, "Background", Some(seconds)).await
     }
 
-    async fn delete_with(&self, address: &Address, policy: &str, grace: Option<u8>) -> Result<bool> {
+    async fn delete_with(
+        &self,
+        address: &Address,
+        policy: &str,
+        grace: Option<u8>,
+    ) -> Result<bool> {
         let options = json!({"propagationPolicy": policy, "gracePeriodSeconds": grace, "dryRun": self.dry_run.then_some(["All"])});
         let request = Request::delete(address.url()).header(CONTENT_TYPE, JSON);
-        let deleted = self.json(request, Some(&options), &|| format!("delete {address}")).await;
+        let deleted = self
+            .json(request, Some(&options), &|| format!("delete {address}"))
+            .await;
         Ok(absent_if_not_found(deleted)?.is_some())
     }
 }
 
 /// Whether someone holds this Lease and has renewed it in time. Clocks may be a minute apart.
 pub fn is_held(lease: &Value) -> bool {
-    let renewed = lease["spec"]["renewTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
-    let lasts = lease["spec"]["leaseDurationSeconds"].as_i64().unwrap_or_default() + 60;
-    lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| !holder.is_empty())
+    let renewed = lease["spec"]["renewTime"]
+        .as_str()
+        .and_then(|time| time.parse::<Timestamp>().ok());
+    let lasts = lease["spec"]["leaseDurationSeconds"]
+        .as_i64()
+        .unwrap_or_default()
+        + 60;
+    lease["spec"]["holderIdentity"]
+        .as_str()
+        .is_some_and(|holder| !holder.is_empty())
         && renewed.is_some_and(|renewed| Timestamp::now().as_second() - renewed.as_second() < lasts)
 }
 

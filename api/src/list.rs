@@ -23,16 +23,27 @@ pub struct Query<'a> {
 
 impl<'a> Query<'a> {
     /// All objects, whole.
-    pub const ALL: Self = Self { labels: "", metadata_only: false, page_size: 250 };
+    pub const ALL: Self = Self {
+        labels: "",
+        metadata_only: false,
+        page_size: 250,
+    };
 
     /// Whole objects with these labels.
     pub fn labelled(labels: &'a str) -> Self {
-        Self { labels, ..Self::ALL }
+        Self {
+            labels,
+            ..Self::ALL
+        }
     }
 
     /// The same, as metadata.
     pub fn metadata(self) -> Self {
-        Self { metadata_only: true, page_size: 1000, ..self }
+        Self {
+            metadata_only: true,
+            page_size: 1000,
+            ..self
+        }
     }
 }
 
@@ -64,8 +75,12 @@ struct Position {
 impl Api {
     /// Starts a list. A kind that doesn't exist has no objects.
     pub fn pages(&self, address: &Address, query: Query<'_>) -> Listing {
-        let url =
-            format!("{}?limit={}&labelSelector={}", address.url(), query.page_size, escape(query.labels));
+        let url = format!(
+            "{}?limit={}&labelSelector={}",
+            address.url(),
+            query.page_size,
+            escape(query.labels)
+        );
         let accept = if query.metadata_only { METADATA } else { JSON };
         Listing {
             api: self.clone(),
@@ -90,19 +105,33 @@ impl Api {
 impl Listing {
     /// The same list of a kind that is known to be served, so that "not found" is an error and not "no objects".
     pub fn served(self) -> Self {
-        Self { may_be_absent: false, ..self }
+        Self {
+            may_be_absent: false,
+            ..self
+        }
     }
 
     /// The next page. Every object has its `apiVersion` and `kind`, which the server leaves out for built-in kinds.
     pub async fn next(&mut self) -> Result<Option<Vec<Value>>> {
-        let Some(position) = self.next.take() else { return Ok(None) };
+        let Some(position) = self.next.take() else {
+            return Ok(None);
+        };
         let action = || format!("list {}", self.address);
         let from = async |position: &str| {
             let url = format!("{}&continue={}", self.url, escape(position));
-            self.api.send(Request::get(url).header(ACCEPT, self.accept), Vec::new(), &action).await
+            self.api
+                .send(
+                    Request::get(url).header(ACCEPT, self.accept),
+                    Vec::new(),
+                    &action,
+                )
+                .await
         };
         let answer = match from(&position).await {
-            Err(Error { cause: Cause::Expired(position), .. }) => from(&position).await,
+            Err(Error {
+                cause: Cause::Expired(position),
+                ..
+            }) => from(&position).await,
             answer => answer,
         };
         let answer = if position.is_empty() && self.may_be_absent {
@@ -110,15 +139,22 @@ impl Listing {
         } else {
             Some(answer?)
         };
-        let Some(answer) = answer else { return Ok(None) };
+        let Some(answer) = answer else {
+            return Ok(None);
+        };
         let page: Page = serde_json::from_slice(&answer)
             .map_err(|error| Error::unreachable(&self.api.server, action(), &error))?;
         self.next = page.metadata.next.filter(|position| !position.is_empty());
         let mut objects = page.items.unwrap_or_default();
-        for object in
-            objects.iter_mut().filter_map(Value::as_object_mut).filter(|object| !object.contains_key("kind"))
+        for object in objects
+            .iter_mut()
+            .filter_map(Value::as_object_mut)
+            .filter(|object| !object.contains_key("kind"))
         {
-            object.insert("apiVersion".to_owned(), self.address.api_version.as_str().into());
+            object.insert(
+                "apiVersion".to_owned(),
+                self.address.api_version.as_str().into(),
+            );
             object.insert("kind".to_owned(), page.kind.trim_end_matches("List").into());
         }
         Ok(Some(objects))

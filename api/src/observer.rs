@@ -36,12 +36,18 @@ pub(crate) fn tell<B>(
     response: Option<&Response<B>>,
     took: Duration,
 ) {
-    let Some(observer) = OBSERVER.get() else { return };
+    let Some(observer) = OBSERVER.get() else {
+        return;
+    };
     // The header reads `299 - "text"`.
-    let text =
-        |header: &http::HeaderValue| serde_json::from_str(header.to_str().ok()?.splitn(3, ' ').nth(2)?).ok();
-    let warnings =
-        response.into_iter().flat_map(|it| it.headers().get_all(WARNING)).filter_map(text).collect();
+    let text = |header: &http::HeaderValue| {
+        serde_json::from_str(header.to_str().ok()?.splitn(3, ' ').nth(2)?).ok()
+    };
+    let warnings = response
+        .into_iter()
+        .flat_map(|it| it.headers().get_all(WARNING))
+        .filter_map(text)
+        .collect();
     observer(&Exchange {
         server,
         method: request.method(),

@@ -4,8 +4,8 @@
 //! two stages: the next CA is trusted first, and served only once everyone has had time to learn it.
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose,
 };
 use serde::{Deserialize, Serialize};
 use time::{Duration, OffsetDateTime};
@@ -42,8 +42,11 @@ impl Identity {
         let issued = OffsetDateTime::from_unix_timestamp(now).map_err(|_| Error::Time)?;
         let parameters = |names: &[String], subject: &str| {
             let mut parameters = CertificateParams::new(names)?;
-            parameters.distinguished_name.push(DnType::CommonName, subject);
-            (parameters.not_before, parameters.not_after) = (issued - BACKDATING, issued + LIFETIME);
+            parameters
+                .distinguished_name
+                .push(DnType::CommonName, subject);
+            (parameters.not_before, parameters.not_after) =
+                (issued - BACKDATING, issued + LIFETIME);
             Ok::<_, Error>(parameters)
         };
         let mut ca = parameters(&[], &format!("kubectl-flink CA {now}"))?;
@@ -76,7 +79,11 @@ pub fn expiry(pem: &[u8]) -> Option<i64> {
 pub fn bundle(trusted: &str, current: &str) -> String {
     const END: &str = "-----END CERTIFICATE-----\n";
     let previous = trusted.split_inclusive(END).last().unwrap_or_default();
-    if trusted.ends_with(current) { trusted.to_owned() } else { format!("{previous}{current}") }
+    if trusted.ends_with(current) {
+        trusted.to_owned()
+    } else {
+        format!("{previous}{current}")
+    }
 }
 
 /// What the replicas share.
@@ -93,25 +100,41 @@ pub struct Keyring {
 impl Keyring {
     /// A keyring with its first certificate.
     pub fn new(names: &[String], now: i64) -> Result<Self, Error> {
-        Ok(Self { current: Identity::issue(names, now)?, next: None, previous_ca: None })
+        Ok(Self {
+            current: Identity::issue(names, now)?,
+            next: None,
+            previous_ca: None,
+        })
     }
 
     /// The CAs that clients must trust.
     pub fn bundle(&self) -> String {
         let next = self.next.as_ref().map(|next| &next.ca);
-        self.previous_ca.iter().chain([&self.current.ca]).chain(next).map(String::as_str).collect()
+        self.previous_ca
+            .iter()
+            .chain([&self.current.ca])
+            .chain(next)
+            .map(String::as_str)
+            .collect()
     }
 
     /// Takes the next stage of a rotation, if one is due or `asked` for. `trusted` is the bundle that clients have.
-    pub fn advance(&mut self, names: &[String], now: i64, asked: bool, trusted: &str) -> Result<(), Error> {
+    pub fn advance(
+        &mut self,
+        names: &[String],
+        now: i64,
+        asked: bool,
+        trusted: &str,
+    ) -> Result<(), Error> {
         let has_expired = now >= self.current.expires;
-        if self.next.is_none() && (asked || now >= self.current.expires - RENEW_BEFORE.whole_seconds()) {
+        if self.next.is_none()
+            && (asked || now >= self.current.expires - RENEW_BEFORE.whole_seconds())
+        {
             self.next = Some(Identity::issue(names, now)?);
         }
-        if let Some(next) = self
-            .next
-            .take_if(|next| has_expired || (now >= next.issued + OVERLAP && trusted.contains(&next.ca)))
-        {
+        if let Some(next) = self.next.take_if(|next| {
+            has_expired || (now >= next.issued + OVERLAP && trusted.contains(&next.ca))
+        }) {
             self.previous_ca = Some(std::mem::replace(&mut self.current, next).ca);
         }
         Ok(())
@@ -126,14 +149,19 @@ mod tests {
     const DAY: i64 = 86_400;
 
     fn advanced(mut keyring: Keyring, now: i64, trusted: &str) -> Keyring {
-        keyring.advance(&["localhost".to_owned()], now, false, trusted).unwrap();
+        keyring
+            .advance(&["localhost".to_owned()], now, false, trusted)
+            .unwrap();
         keyring
     }
 
     #[test]
     fn serves_a_new_certificate_only_once_its_ca_is_trusted() {
         let first = Keyring::new(&["localhost".to_owned()], START).unwrap();
-        assert!(advanced(first.clone(), START + 200 * DAY, &first.bundle()) == first, "renewed too early");
+        assert!(
+            advanced(first.clone(), START + 200 * DAY, &first.bundle()) == first,
+            "renewed too early"
+        );
 
         let due = START + 250 * DAY;
         let staged = advanced(first.clone(), due, &first.bundle());
@@ -142,7 +170,10 @@ mod tests {
             advanced(staged.clone(), due + DAY, &first.bundle()) == staged,
             "switched to an untrusted CA"
         );
-        assert!(advanced(staged.clone(), due + 1, &staged.bundle()) == staged, "switched within the overlap");
+        assert!(
+            advanced(staged.clone(), due + 1, &staged.bundle()) == staged,
+            "switched within the overlap"
+        );
 
         let switched = advanced(staged.clone(), due + OVERLAP, &staged.bundle());
         assert!(switched.current != first.current);

@@ -21,14 +21,29 @@ pub struct Address {
 
 /// Makes `text` one segment of a URL's path, or one value of its query.
 pub fn escape(text: &str) -> impl fmt::Display {
-    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
-    utf8_percent_encode(text, if text.bytes().all(|byte| byte == b'.') { NON_ALPHANUMERIC } else { UNSAFE })
+    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'_')
+        .remove(b'.')
+        .remove(b':');
+    utf8_percent_encode(
+        text,
+        if text.bytes().all(|byte| byte == b'.') {
+            NON_ALPHANUMERIC
+        } else {
+            UNSAFE
+        },
+    )
 }
 
 impl Address {
     /// The collection in all namespaces.
     pub fn new(api_version: &str, plural: &str) -> Self {
-        Self { api_version: api_version.to_owned(), plural: plural.to_owned(), ..Self::default() }
+        Self {
+            api_version: api_version.to_owned(),
+            plural: plural.to_owned(),
+            ..Self::default()
+        }
     }
 
     /// A collection of the core group.
@@ -48,8 +63,11 @@ impl Address {
 
     /// The configurations of mutating and of validating webhooks.
     pub fn webhook_configurations() -> [Self; 2] {
-        ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"]
-            .map(|plural| Self::new("admissionregistration.k8s.io/v1", plural))
+        [
+            "mutatingwebhookconfigurations",
+            "validatingwebhookconfigurations",
+        ]
+        .map(|plural| Self::new("admissionregistration.k8s.io/v1", plural))
     }
 
     /// The same in one namespace.
@@ -66,24 +84,45 @@ impl Address {
 
     /// The API group.
     pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
 
     /// The path of its URL.
     pub fn url(&self) -> String {
-        let root = if self.api_version.contains('/') { "apis" } else { "api" };
-        let scope = if self.namespace.is_empty() { "" } else { "namespaces" };
-        let segments =
-            self.api_version.splitn(2, '/').chain([scope, &self.namespace, &self.plural, &self.name]);
+        let root = if self.api_version.contains('/') {
+            "apis"
+        } else {
+            "api"
+        };
+        let scope = if self.namespace.is_empty() {
+            ""
+        } else {
+            "namespaces"
+        };
+        let segments = self.api_version.splitn(2, '/').chain([
+            scope,
+            &self.namespace,
+            &self.plural,
+            &self.name,
+        ]);
         segments
             .filter(|it| !it.is_empty())
-            .fold(format!("/{root}"), |url, segment| format!("{url}/{}", escape(segment)))
+            .fold(format!("/{root}"), |url, segment| {
+                format!("{url}/{}", escape(segment))
+            })
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { plural, namespace, name, .. } = self;
+        let Self {
+            plural,
+            namespace,
+            name,
+            ..
+        } = self;
         match (namespace.is_empty(), name.is_empty()) {
             (true, true) => write!(out, "{plural}"),
             (true, false) => write!(out, "{plural} {name}"),

@@ -23,7 +23,12 @@ impl Owner {
     pub fn of(object: &Value) -> Option<Self> {
         let owner = |group: &str, kind: &str, namespace: &str, name: &str| {
             let [group, kind, namespace, name] = [group, kind, namespace, name].map(str::to_owned);
-            (!name.is_empty()).then_some(Self { group, kind, namespace, name })
+            (!name.is_empty()).then_some(Self {
+                group,
+                kind,
+                namespace,
+                name,
+            })
         };
         let flux = |group: &str, kind| {
             owner(
@@ -53,7 +58,9 @@ impl Owner {
             && (self.namespace.is_empty() || object.namespace() == self.namespace)
             && match self.kind.as_str() {
                 "Application" => automated["selfHeal"] == true && automated["enabled"] != false,
-                "HelmRelease" => spec["suspend"] != true && spec["driftDetection"]["mode"] == "enabled",
+                "HelmRelease" => {
+                    spec["suspend"] != true && spec["driftDetection"]["mode"] == "enabled"
+                }
                 _ => spec["suspend"] != true,
             }
     }

@@ -23,17 +23,24 @@ pub const RULES_KEY: &str = "rules.yaml";
 
 /// The ConfigMap that holds the webhook's rules file.
 pub fn rules_file() -> Address {
-    Address::core("configmaps").within(NAMESPACE).named("flink-webhook-rules")
+    Address::core("configmaps")
+        .within(NAMESPACE)
+        .named("flink-webhook-rules")
 }
 
 /// The MutatingWebhookConfiguration.
 pub fn mutating_configuration() -> Address {
-    Address { plural: "mutatingwebhookconfigurations".to_owned(), ..guard_configuration() }
+    Address {
+        plural: "mutatingwebhookconfigurations".to_owned(),
+        ..guard_configuration()
+    }
 }
 
 /// The Lease that a run holds.
 pub fn lock() -> Address {
-    Address::new("coordination.k8s.io/v1", "leases").within(NAMESPACE).named("run")
+    Address::new("coordination.k8s.io/v1", "leases")
+        .within(NAMESPACE)
+        .named("run")
 }
 
 /// The webhook's Service.
@@ -43,10 +50,19 @@ pub fn webhook_service() -> Address {
 
 /// The path below which the API server passes requests on to the webhook's Service.
 pub fn webhook_proxy() -> String {
-    format!("{}/proxy", webhook_service().named(&format!("https:{WEBHOOK}:443")).url())
+    format!(
+        "{}/proxy",
+        webhook_service()
+            .named(&format!("https:{WEBHOOK}:443"))
+            .url()
+    )
 }
 
 /// The ValidatingWebhookConfiguration.
 pub fn guard_configuration() -> Address {
-    Address::new("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations").named(NAMESPACE)
+    Address::new(
+        "admissionregistration.k8s.io/v1",
+        "validatingwebhookconfigurations",
+    )
+    .named(NAMESPACE)
 }

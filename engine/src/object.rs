@@ -26,11 +26,16 @@ pub trait Object {
     }
     /// The group of `apiVersion`.
     fn group(&self) -> &str {
-        self.text(&["apiVersion"]).split_once('/').map_or("", |(group, _)| group)
+        self.text(&["apiVersion"])
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
     /// The version of `apiVersion`.
     fn version(&self) -> &str {
-        self.text(&["apiVersion"]).rsplit('/').next().unwrap_or_default()
+        self.text(&["apiVersion"])
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
     }
     /// `metadata.name`.
     fn name(&self) -> &str {
@@ -85,7 +90,11 @@ pub fn set(object: &mut Value, keys: &[&str], value: impl Into<Value>) {
 /// Removes and returns the value below `keys`.
 pub fn remove(object: &mut Value, keys: &[&str]) -> Option<Value> {
     let (last, parents) = keys.split_last()?;
-    parents.iter().try_fold(object, |parent, key| parent.get_mut(key))?.as_object_mut()?.remove(*last)
+    parents
+        .iter()
+        .try_fold(object, |parent, key| parent.get_mut(key))?
+        .as_object_mut()?
+        .remove(*last)
 }
 
 /// A short hash of `value`, in hexadecimal.

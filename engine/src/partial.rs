@@ -23,25 +23,38 @@ pub(crate) static NOTHING: Reach = Reach::NOTHING;
 pub(crate) static WHOLE: Reach = Reach::WHOLE;
 
 impl Reach {
-    pub const NOTHING: Self = Self { parses: false, named: BTreeMap::new() };
-    pub const WHOLE: Self = Self { parses: true, named: BTreeMap::new() };
+    pub const NOTHING: Self = Self {
+        parses: false,
+        named: BTreeMap::new(),
+    };
+    pub const WHOLE: Self = Self {
+        parses: true,
+        named: BTreeMap::new(),
+    };
 
     /// The values at these paths.
     pub fn only(paths: &[&[&str]]) -> Self {
-        paths.iter().fold(Self::NOTHING, |reach, path| reach.or(&Self::WHOLE.below(path)))
+        paths.iter().fold(Self::NOTHING, |reach, path| {
+            reach.or(&Self::WHOLE.below(path))
+        })
     }
 
     /// The same, but for the value at `path`.
     pub fn without(mut self, path: &[&str]) -> Self {
-        let Some((key, rest)) = path.split_first() else { return Self::NOTHING };
-        self.named.insert((*key).to_owned(), self.of(key).clone().without(rest));
+        let Some((key, rest)) = path.split_first() else {
+            return Self::NOTHING;
+        };
+        self.named
+            .insert((*key).to_owned(), self.of(key).clone().without(rest));
         self
     }
 
     /// The same parts of the value at `path`.
     pub fn below(self, path: &[&str]) -> Self {
-        path.iter()
-            .rfold(self, |inner, key| Self { parses: false, named: [((*key).to_owned(), inner)].into() })
+        path.iter().rfold(self, |inner, key| Self {
+            parses: false,
+            named: [((*key).to_owned(), inner)].into(),
+        })
     }
 
     /// What either reaches.
@@ -49,11 +62,18 @@ impl Reach {
         let parses = self.parses || other.parses;
         let keys = self.named.keys().chain(other.named.keys());
         let named = keys.map(|key| (key.clone(), self.of(key).or(other.of(key))));
-        Self { parses, named: named.filter(|(_, it)| !it.named.is_empty() || it.parses != parses).collect() }
+        Self {
+            parses,
+            named: named
+                .filter(|(_, it)| !it.named.is_empty() || it.parses != parses)
+                .collect(),
+        }
     }
 
     fn of(&self, key: &str) -> &Self {
-        self.named.get(key).unwrap_or(if self.parses { &WHOLE } else { &NOTHING })
+        self.named
+            .get(key)
+            .unwrap_or(if self.parses { &WHOLE } else { &NOTHING })
     }
 
     fn is_nothing(&self) -> bool {
@@ -76,7 +96,10 @@ pub(crate) struct Rest<'a> {
 impl<'a> Rest<'a> {
     /// What is left of the field `key`.
     pub fn of(&self, key: &str) -> Option<&Self> {
-        self.below.iter().find(|(it, _)| it.0 == key).map(|(_, rest)| rest)
+        self.below
+            .iter()
+            .find(|(it, _)| it.0 == key)
+            .map(|(_, rest)| rest)
     }
 
     /// Parses what is left into `value`.
@@ -93,7 +116,8 @@ impl<'a> Rest<'a> {
 /// By their text, so equal values that are written in other ways differ.
 impl PartialEq for Rest<'_> {
     fn eq(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self, other].map(|it| it.texts.iter().map(|(key, text)| (&*key.0, text.get())));
+        let [ours, theirs] =
+            [self, other].map(|it| it.texts.iter().map(|(key, text)| (&*key.0, text.get())));
         ours.eq(theirs) && self.below == other.below
     }
 }
@@ -119,13 +143,25 @@ impl<'a> Partial<'a> {
 
     /// One field of which something was parsed.
     pub fn into_field(mut self, key: &str) -> Option<Self> {
-        let rest = self.rest.below.into_iter().find(|(it, _)| it.0 == key).map(|(_, rest)| rest);
-        Some(Self { value: self.value.get_mut(key)?.take(), rest: rest.unwrap_or_default() })
+        let rest = self
+            .rest
+            .below
+            .into_iter()
+            .find(|(it, _)| it.0 == key)
+            .map(|(_, rest)| rest);
+        Some(Self {
+            value: self.value.get_mut(key)?.take(),
+            rest: rest.unwrap_or_default(),
+        })
     }
 
     /// Parses more of the fields that are still all text.
     pub fn extend(&mut self, reach: &Reach) -> serde_json::Result<()> {
-        for (key, text) in self.rest.texts.extract_if(.., |(key, _)| !reach.of(&key.0).is_nothing()) {
+        for (key, text) in self
+            .rest
+            .texts
+            .extract_if(.., |(key, _)| !reach.of(&key.0).is_nothing())
+        {
             let Partial { value, rest } = Partial::parse(text.get(), reach.of(&key.0))?;
             crate::object::set(&mut self.value, &[&key.0], value);
             self.rest.below.push((key, rest));
@@ -154,7 +190,10 @@ impl<'de> DeserializeSeed<'de> for &Reach {
 }
 
 fn whole<'a>(value: impl Into<Value>) -> Partial<'a> {
-    Partial { value: value.into(), rest: Rest::default() }
+    Partial {
+        value: value.into(),
+        rest: Rest::default(),
+    }
 }
 
 /// Only an object has parts. Anything else in its place is parsed whole.
@@ -179,7 +218,10 @@ impl<'de> Visitor<'de> for &Reach {
                 rest.below.push((key, field.rest));
             }
         }
-        Ok(Partial { value: parsed.into(), rest })
+        Ok(Partial {
+            value: parsed.into(),
+            rest,
+        })
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Partial<'de>, A::Error> {
@@ -215,9 +257,15 @@ struct Joined<'a>(&'a Value, Option<&'a Rest<'a>>);
 
 impl Serialize for Joined<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Joined(Value::Object(parsed), Some(rest)) = self else { return self.0.serialize(serializer) };
+        let Joined(Value::Object(parsed), Some(rest)) = self else {
+            return self.0.serialize(serializer);
+        };
         // Fields that came in order stay in order, so that a text which is read and written again is the same.
-        let mut texts = rest.texts.iter().filter(|(key, _)| !parsed.contains_key(&*key.0)).peekable();
+        let mut texts = rest
+            .texts
+            .iter()
+            .filter(|(key, _)| !parsed.contains_key(&*key.0))
+            .peekable();
         let mut fields = serializer.serialize_map(None)?;
         for (key, value) in parsed {
             while let Some((earlier, text)) = texts.next_if(|(it, _)| *it.0 < **key) {

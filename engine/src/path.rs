@@ -30,7 +30,9 @@ impl Path {
 impl fmt::Display for Path {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|step| match step {
-            Step::Key(key) if key.contains(['.', '[']) || key.is_empty() => write!(out, "[{key:?}]"),
+            Step::Key(key) if key.contains(['.', '[']) || key.is_empty() => {
+                write!(out, "[{key:?}]")
+            }
             Step::Key(key) => write!(out, ".{key}"),
             Step::Index(index) => write!(out, "[{index}]"),
         })

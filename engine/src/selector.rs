@@ -24,8 +24,9 @@ impl TryFrom<String> for Selector {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let malformed =
-            || format!("`{text}` is not a path such as .spec.volumes[*].name or .spec.config[\"a.b\"]");
+        let malformed = || {
+            format!("`{text}` is not a path such as .spec.volumes[*].name or .spec.config[\"a.b\"]")
+        };
         let (mut segments, mut rest) = (Vec::new(), text.trim());
         while !rest.is_empty() {
             let (segment, after) = next_segment(rest).ok_or_else(malformed)?;
@@ -46,7 +47,9 @@ fn next_segment(text: &str) -> Option<(Segment, &str)> {
     }
     for (open, close) in [("[\"", "\"]"), ("['", "']")] {
         if let Some(quoted) = text.strip_prefix(open) {
-            return quoted.split_once(close).map(|(key, rest)| (Segment::Field(key.to_owned()), rest));
+            return quoted
+                .split_once(close)
+                .map(|(key, rest)| (Segment::Field(key.to_owned()), rest));
         }
     }
     let name = text.strip_prefix('.')?;
@@ -61,7 +64,11 @@ impl fmt::Display for Selector {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|segment| match segment {
             Segment::Field(name) => {
-                write!(out, "{}", crate::path::Path(vec![crate::path::Step::Key(name.clone())]))
+                write!(
+                    out,
+                    "{}",
+                    crate::path::Path(vec![crate::path::Step::Key(name.clone())])
+                )
             }
             Segment::Items => out.write_str("[*]"),
             Segment::Values => out.write_str(".*"),
@@ -72,7 +79,11 @@ impl fmt::Display for Selector {
 impl Selector {
     /// The top-level field, such as `spec`.
     pub(crate) fn section(&self) -> &str {
-        if let Some(Segment::Field(name)) = self.0.first() { name } else { "" }
+        if let Some(Segment::Field(name)) = self.0.first() {
+            name
+        } else {
+            ""
+        }
     }
 
     /// The values that it stands for in `root`.
@@ -89,18 +100,28 @@ impl Selector {
     }
 
     /// Lets `change` replace each value: it gets `None` for an absent field, and returns `None` to remove one.
-    pub(crate) fn edit(&self, root: &mut Value, change: &mut dyn FnMut(Option<Value>) -> Option<Value>) {
-        let Some((last, parents)) = self.0.split_last() else { return };
+    pub(crate) fn edit(
+        &self,
+        root: &mut Value,
+        change: &mut dyn FnMut(Option<Value>) -> Option<Value>,
+    ) {
+        let Some((last, parents)) = self.0.split_last() else {
+            return;
+        };
         visit(parents, root, &mut |parent| match (last, parent) {
             (Segment::Field(name), Value::Object(fields)) => {
                 let changed = change(fields.remove(name));
                 fields.extend(changed.map(|value| (name.clone(), value)));
             }
             (Segment::Values, Value::Object(fields)) => {
-                fields.retain(|_, value| change(Some(value.take())).map(|new| *value = new).is_some());
+                fields.retain(|_, value| {
+                    change(Some(value.take())).map(|new| *value = new).is_some()
+                });
             }
             (Segment::Items, Value::Array(items)) => {
-                items.retain_mut(|value| change(Some(value.take())).map(|new| *value = new).is_some());
+                items.retain_mut(|value| {
+                    change(Some(value.take())).map(|new| *value = new).is_some()
+                });
             }
             _ => {}
         });
@@ -112,7 +133,10 @@ pub(crate) fn visit(segments: &[Segment], value: &mut Value, action: &mut dyn Fn
     match (segments.split_first(), value) {
         (None, value) => action(value),
         (Some((Segment::Field(name), rest)), Value::Object(fields)) => {
-            fields.get_mut(name).into_iter().for_each(|field| visit(rest, field, action));
+            fields
+                .get_mut(name)
+                .into_iter()
+                .for_each(|field| visit(rest, field, action));
         }
         (Some((Segment::Values, rest)), Value::Object(fields)) => {
             fields.values_mut().for_each(|it| visit(rest, it, action))

@@ -7,15 +7,23 @@ use clap::{Parser, Subcommand, ValueEnum};
 use flink_engine::operators::Release;
 
 use crate::commands::{
-    abandon, check, convert, history, install, jobs, retire, rollback, rollout, status, uninstall, upgrade,
+    abandon, check, convert, history, install, jobs, retire, rollback, rollout, status, uninstall,
+    upgrade,
 };
 use crate::connection::Connection;
 
 /// Upgrade Flink's Kubernetes operators without losing a job or its state
 #[derive(Parser)]
-#[command(name = "kubectl-flink", bin_name = "kubectl flink", version, max_term_width = 80)]
-#[command(after_help = "Example:\n  kubectl flink upgrade -f crds.yaml -f operator.yaml --dry-run\n\n\
-    Exit status: 0 safe or done; 1 unsafe, blocked or failed; 2 could not run.")]
+#[command(
+    name = "kubectl-flink",
+    bin_name = "kubectl flink",
+    version,
+    max_term_width = 80
+)]
+#[command(
+    after_help = "Example:\n  kubectl flink upgrade -f crds.yaml -f operator.yaml --dry-run\n\n\
+    Exit status: 0 safe or done; 1 unsafe, blocked or failed; 2 could not run."
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -34,8 +42,10 @@ pub enum Command {
     )]
     Check(check::Args),
     /// Move an operator and its CRDs to another release
-    #[command(after_help = "Examples:\n  kubectl flink upgrade -f crds.yaml -f operator.yaml --dry-run\n  \
-        kubectl flink upgrade --chart REPO/CHART -- --version 1.15.0")]
+    #[command(
+        after_help = "Examples:\n  kubectl flink upgrade -f crds.yaml -f operator.yaml --dry-run\n  \
+        kubectl flink upgrade --chart REPO/CHART -- --version 1.15.0"
+    )]
     Upgrade(Box<upgrade::Args>),
     /// Go back to what the last upgrade found
     #[command(after_help = "Example:\n  kubectl flink rollback --dry-run")]
@@ -109,7 +119,12 @@ pub enum Format {
 #[derive(Clone, Default, clap::Args)]
 pub struct Output {
     /// How to print the result; wide leaves nothing out
-    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        short = 'o',
+        long = "output",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     pub format: Format,
 }
 
@@ -152,9 +167,15 @@ pub struct Approval {
 
 /// Reads `90`, `90s`, `10m` or `1h30m`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let text = if text.bytes().all(|it| it.is_ascii_digit()) { format!("{text}s") } else { text.to_owned() };
-    let parsed =
-        text.parse::<k8s_openapi::jiff::SignedDuration>().ok().and_then(|it| Duration::try_from(it).ok());
+    let text = if text.bytes().all(|it| it.is_ascii_digit()) {
+        format!("{text}s")
+    } else {
+        text.to_owned()
+    };
+    let parsed = text
+        .parse::<k8s_openapi::jiff::SignedDuration>()
+        .ok()
+        .and_then(|it| Duration::try_from(it).ok());
     parsed
         .filter(|it| it.as_secs() < 1 << 24)
         .ok_or_else(|| "a duration reads like 90s, 10m or 1h30m".to_owned())

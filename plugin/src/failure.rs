@@ -62,7 +62,10 @@ impl Failure {
 
     /// The command ran, and what it tried or checked failed.
     pub fn failed(message: impl Into<String>) -> Self {
-        Self { exit: Exit::Refused, ..Self::cannot(message, "") }
+        Self {
+            exit: Exit::Refused,
+            ..Self::cannot(message, "")
+        }
     }
 
     /// For the trial of what the user wrote: a refusal as invalid is a fault of the input.
@@ -75,20 +78,32 @@ impl Failure {
     }
 
     pub fn next(self, next: impl Into<String>) -> Self {
-        Self { next: next.into(), ..self }
+        Self {
+            next: next.into(),
+            ..self
+        }
     }
 
     /// Adds to what is to be done next.
     pub fn then(self, more: &str) -> Self {
-        Self { next: format!("{} {more}", self.next).trim().to_owned(), ..self }
+        Self {
+            next: format!("{} {more}", self.next).trim().to_owned(),
+            ..self
+        }
     }
 
     pub fn about(self, subject: &str) -> Self {
-        Self { message: format!("{subject}: {}", self.message), ..self }
+        Self {
+            message: format!("{subject}: {}", self.message),
+            ..self
+        }
     }
 
     pub fn resumable(self) -> Self {
-        Self { holds_run: true, ..self }
+        Self {
+            holds_run: true,
+            ..self
+        }
     }
 
     /// Whether it says nothing against the plan, only that the run can't go on right now.
@@ -99,12 +114,18 @@ impl Failure {
     /// One failure that tells of all, if there are any. It is final if any of them is.
     pub fn of_all(mut failures: Vec<Self>) -> Result<()> {
         failures.sort_by_key(Self::is_resumable);
-        let mut messages: Vec<_> = failures.iter().take(10).map(|failure| failure.message.clone()).collect();
+        let mut messages: Vec<_> = failures
+            .iter()
+            .take(10)
+            .map(|failure| failure.message.clone())
+            .collect();
         messages.extend((failures.len() > 10).then(|| format!("and {} more", failures.len() - 10)));
-        failures
-            .into_iter()
-            .next()
-            .map_or(Ok(()), |first| Err(Self { message: messages.join("\n"), ..first }))
+        failures.into_iter().next().map_or(Ok(()), |first| {
+            Err(Self {
+                message: messages.join("\n"),
+                ..first
+            })
+        })
     }
 
     pub fn report(self) -> Exit {
@@ -116,18 +137,25 @@ impl Failure {
 impl From<flink_api::Error> for Failure {
     fn from(error: flink_api::Error) -> Self {
         let (exit, next) = match &error.cause {
-            Cause::Unreachable(_) => {
-                (Exit::CouldNotRun, "Check that the cluster is up, and that this is the right --context.")
+            Cause::Unreachable(_) => (
+                Exit::CouldNotRun,
+                "Check that the cluster is up, and that this is the right --context.",
+            ),
+            Cause::Fenced => (
+                Exit::CouldNotRun,
+                "See whether another run took over: kubectl flink status",
+            ),
+            Cause::Login(_) | Cause::Refused(401, _) => {
+                (Exit::CouldNotRun, "Log in to the cluster again.")
             }
-            Cause::Fenced => (Exit::CouldNotRun, "See whether another run took over: kubectl flink status"),
-            Cause::Login(_) | Cause::Refused(401, _) => (Exit::CouldNotRun, "Log in to the cluster again."),
             _ if error.is_forbidden() => (
                 Exit::CouldNotRun,
                 "Ask for this right. manifests/roles has the roles that this plugin needs.",
             ),
-            _ if error.is_transient() => {
-                (Exit::CouldNotRun, "Try again; if it stays, look at the API server and its webhooks.")
-            }
+            _ if error.is_transient() => (
+                Exit::CouldNotRun,
+                "Try again; if it stays, look at the API server and its webhooks.",
+            ),
             Cause::Denied(..) => (
                 Exit::Refused,
                 "Your rights are not the cause: meet the rule of that webhook or policy, or ask its owner.",

@@ -36,21 +36,29 @@ impl Revision {
 /// A release's revisions, oldest first. Labels on its objects prove nothing, since Argo CD renders those too.
 pub async fn revisions(api: &Api, namespace: &str, release: &str) -> Result<Vec<Revision>> {
     let secrets = Address::core("secrets").within(namespace);
-    let records = api.list(&secrets, Query::labelled("owner=helm").metadata()).await?;
+    let records = api
+        .list(&secrets, Query::labelled("owner=helm").metadata())
+        .await?;
     let revision = |record: &Value| Revision {
         number: record.label("version").parse().unwrap_or_default(),
         status: record.label("status").to_owned(),
         secret: secrets.clone().named(record.name()),
     };
-    let mut revisions: Vec<_> =
-        records.iter().filter(|record| record.label("name") == release).map(revision).collect();
+    let mut revisions: Vec<_> = records
+        .iter()
+        .filter(|record| record.label("name") == release)
+        .map(revision)
+        .collect();
     revisions.sort_by_key(|revision| revision.number);
     Ok(revisions)
 }
 
 /// The revision from which Helm works out what an upgrade changes. Later ones have failed.
 pub fn last_deployed(revisions: &[Revision]) -> Option<u64> {
-    revisions.iter().rfind(|it| it.status == "deployed").map(|it| it.number)
+    revisions
+        .iter()
+        .rfind(|it| it.status == "deployed")
+        .map(|it| it.number)
 }
 
 /// What `helm upgrade` would install.
@@ -71,8 +79,8 @@ impl Helm {
     async fn call(&self, arguments: &[impl AsRef<std::ffi::OsStr>]) -> Result<Vec<u8>> {
         let mut command = tokio::process::Command::new("helm");
         // These would lead Helm to another cluster, or as another user, than the one that was judged.
-        for (name, _) in
-            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"HELM_KUBE"))
+        for (name, _) in std::env::vars_os()
+            .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"HELM_KUBE"))
         {
             command.env_remove(name);
         }
@@ -84,18 +92,26 @@ impl Helm {
             .output()
             .await;
         let output = output.map_err(|error| {
-            Failure::cannot(format!("could not run helm: {error}"), "Install Helm 3.14 or later on PATH.")
+            Failure::cannot(
+                format!("could not run helm: {error}"),
+                "Install Helm 3.14 or later on PATH.",
+            )
         })?;
         if output.status.success() {
             return Ok(output.stdout);
         }
-        Err(Failure::failed(format!("helm failed: {}", String::from_utf8_lossy(&output.stderr).trim())))
+        Err(Failure::failed(format!(
+            "helm failed: {}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        )))
     }
 
     /// Helm 4 applies server-side, which fails on what an old release left and on our own writes.
     pub async fn apply_flags(&self) -> Result<Vec<String>> {
         let is_client_side = self.call(&["version", "--short"]).await?.starts_with(b"v3");
-        Ok(Vec::from_iter((!is_client_side).then(|| "--server-side=false".to_owned())))
+        Ok(Vec::from_iter(
+            (!is_client_side).then(|| "--server-side=false".to_owned()),
+        ))
     }
 
     /// Renders `chart` over the release of an operator, with the user's values and the chart's new defaults.
@@ -115,16 +131,26 @@ impl Helm {
             )
         })?;
         if latest.is_pending() {
-            let next = format!("If no Helm is running, end it with: helm rollback {name} -n {namespace}");
+            let next =
+                format!("If no Helm is running, end it with: helm rollback {name} -n {namespace}");
             return Err(Failure::cannot(
                 format!("the Helm release {namespace}/{name} is {}", latest.status),
                 next,
             ));
         }
         let deployed = last_deployed(&revisions).unwrap_or(latest.number);
-        let has_flag = |name: &str| flags.iter().any(|flag| flag.split('=').next() == Some(name));
-        let decides_values =
-            ["--reset-values", "--reuse-values", "--reset-then-reuse-values"].into_iter().any(has_flag);
+        let has_flag = |name: &str| {
+            flags
+                .iter()
+                .any(|flag| flag.split('=').next() == Some(name))
+        };
+        let decides_values = [
+            "--reset-values",
+            "--reuse-values",
+            "--reset-then-reuse-values",
+        ]
+        .into_iter()
+        .any(has_flag);
         let mut arguments = vec!["upgrade".to_owned(), format!("--namespace={namespace}")];
         arguments.extend((!decides_values).then(|| "--reset-then-reuse-values".to_owned()));
         arguments.extend(
@@ -143,10 +169,14 @@ impl Helm {
             "labels": {"app.kubernetes.io/managed-by": "Helm"},
             "annotations": {"meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": namespace},
         }});
-        templated.iter_mut().for_each(|it| json_patch::merge(&mut it.object, &ownership));
+        templated
+            .iter_mut()
+            .for_each(|it| json_patch::merge(&mut it.object, &ownership));
         let mut crds = Vec::new();
         let is_manifest = |name: &str| {
-            Path::new(name).extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
+            Path::new(name)
+                .extension()
+                .is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
         };
         for file in rendered
             .list(&["chart", "files"])
@@ -156,11 +186,14 @@ impl Helm {
         {
             crds.extend(manifest::parse(
                 file.text(&["name"]),
-                &BASE64_STANDARD.decode(file.text(&["data"])).unwrap_or_default(),
+                &BASE64_STANDARD
+                    .decode(file.text(&["data"]))
+                    .unwrap_or_default(),
             )?);
         }
 
-        self.refuse_drops(api, (namespace, name), deployed, &templated).await?;
+        self.refuse_drops(api, (namespace, name), deployed, &templated)
+            .await?;
         // A repository may get a newer chart before Helm runs.
         if !(Path::new(chart).exists() || has_flag("--version")) {
             let version = rendered.text(&["chart", "metadata", "version"]);
@@ -175,38 +208,63 @@ impl Helm {
             kept: Vec::new(),
             rendered: Some(digests),
         };
-        Ok(Render { run, crds, templated })
+        Ok(Render {
+            run,
+            crds,
+            templated,
+        })
     }
 
     /// The release that `helm upgrade` with these arguments would make.
     async fn try_out(&self, arguments: &[String]) -> Result<Value> {
         let (flags, operands) = arguments.split_at(arguments.len().saturating_sub(3));
-        let trial = [flags, &["--dry-run=server", "--output=json"].map(str::to_owned), operands].concat();
-        let output = self
-            .call(&trial)
-            .await
-            .map_err(|failure| Failure::cannot(failure.message, "Check the chart and Helm's flags."))?;
+        let trial = [
+            flags,
+            &["--dry-run=server", "--output=json"].map(str::to_owned),
+            operands,
+        ]
+        .concat();
+        let output = self.call(&trial).await.map_err(|failure| {
+            Failure::cannot(failure.message, "Check the chart and Helm's flags.")
+        })?;
         // A chart from a registry is announced on the same stream.
-        let start = output.iter().position(|byte| *byte == b'{').unwrap_or_default();
+        let start = output
+            .iter()
+            .position(|byte| *byte == b'{')
+            .unwrap_or_default();
         Ok(serde_json::from_slice(&output[start..])
             .map_err(|error| manifest::Error::new("helm's output", error))?)
     }
 
     /// Fails unless an upgrade would still write what was judged. Helm reads the chart and the values anew each time.
     pub async fn check_render(&self, api: &Api, run: &HelmRun) -> Result<()> {
-        let Some(chart) = run.arguments.last().filter(|_| run.arguments[0] == "upgrade") else {
+        let Some(chart) = run
+            .arguments
+            .last()
+            .filter(|_| run.arguments[0] == "upgrade")
+        else {
             return Ok(());
         };
         forget_killed(api, run).await?;
         let rendered = self.try_out(&run.arguments).await?;
         let templated = templated(chart, &rendered)?;
-        if run.rendered.as_ref().is_some_and(|judged| *judged != digests(chart, &rendered, &templated)) {
+        if run
+            .rendered
+            .as_ref()
+            .is_some_and(|judged| *judged != digests(chart, &rendered, &templated))
+        {
             let failure = Failure::failed(
                 "the chart or its values have changed since the plan was made, so Helm was not run",
             );
             return Err(failure.next("Put them back, or plan anew with --replace-unfinished."));
         }
-        self.refuse_drops(api, (&run.namespace, &run.release), run.deployed, &templated).await
+        self.refuse_drops(
+            api,
+            (&run.namespace, &run.release),
+            run.deployed,
+            &templated,
+        )
+        .await
     }
 
     /// Helm deletes what the last deployed revision has and the new one lacks, unless the live object says to keep it.
@@ -218,15 +276,33 @@ impl Helm {
         new: &[Manifest],
     ) -> Result<()> {
         let revision = format!("--revision={deployed}");
-        let installed =
-            self.call(&["get", "manifest", &revision, "--namespace", namespace, "--", name]).await?;
-        for old in manifest::parse(name, &installed)?.iter().map(|it| &it.object) {
+        let installed = self
+            .call(&[
+                "get",
+                "manifest",
+                &revision,
+                "--namespace",
+                namespace,
+                "--",
+                name,
+            ])
+            .await?;
+        for old in manifest::parse(name, &installed)?
+            .iter()
+            .map(|it| &it.object)
+        {
             if !is_precious(old)
-                || new.iter().any(|it| (it.object.kind(), it.object.name()) == (old.kind(), old.name()))
+                || new
+                    .iter()
+                    .any(|it| (it.object.kind(), it.object.name()) == (old.kind(), old.name()))
             {
                 continue;
             }
-            let collection = if is_crd(old) { Address::crds() } else { Address::core("namespaces") };
+            let collection = if is_crd(old) {
+                Address::crds()
+            } else {
+                Address::core("namespaces")
+            };
             if api
                 .get(&collection.named(old.name()))
                 .await?
@@ -236,8 +312,9 @@ impl Helm {
                     "this chart no longer has {}, so Helm would delete it with all that it holds",
                     old.title()
                 );
-                return Err(Failure::failed(message)
-                    .next(format!("Keep it in the chart's values, or annotate it with {POLICY}=keep")));
+                return Err(Failure::failed(message).next(format!(
+                    "Keep it in the chart's values, or annotate it with {POLICY}=keep"
+                )));
             }
         }
         Ok(())
@@ -249,7 +326,11 @@ impl Helm {
         self.check_render(api, run).await?;
         for address in &run.kept {
             if api.get(address).await?.is_some() {
-                api.patch(address, &json!({"metadata": {"annotations": {POLICY: "keep"}}})).await?;
+                api.patch(
+                    address,
+                    &json!({"metadata": {"annotations": {POLICY: "keep"}}}),
+                )
+                .await?;
             }
         }
         Ok(())
@@ -271,12 +352,19 @@ async fn forget_killed(api: &Api, run: &HelmRun) -> Result<()> {
 }
 
 fn templated(chart: &str, rendered: &Value) -> Result<Vec<Manifest>> {
-    input::checked(manifest::parse(chart, rendered.text(&["manifest"]).as_bytes())?, chart)
+    input::checked(
+        manifest::parse(chart, rendered.text(&["manifest"]).as_bytes())?,
+        chart,
+    )
 }
 
 fn digests(chart: &str, rendered: &Value, templated: &[Manifest]) -> Rendered {
     let files = |kind| {
-        rendered.list(&["chart", kind]).iter().map(|it| [&it["name"], &it["data"]]).collect::<Vec<_>>()
+        rendered
+            .list(&["chart", kind])
+            .iter()
+            .map(|it| [&it["name"], &it["data"]])
+            .collect::<Vec<_>>()
     };
     let own = json!([
         rendered["chart"]["metadata"],
@@ -285,8 +373,9 @@ fn digests(chart: &str, rendered: &Value, templated: &[Manifest]) -> Rendered {
         files("files")
     ]);
     // Helm's output leaves out the charts that this one depends on.
-    let dependencies =
-        walkdir::WalkDir::new(Path::new(chart).join("charts")).follow_links(true).sort_by_file_name();
+    let dependencies = walkdir::WalkDir::new(Path::new(chart).join("charts"))
+        .follow_links(true)
+        .sort_by_file_name();
     let dependencies: Vec<_> = dependencies
         .into_iter()
         .flatten()
@@ -310,10 +399,12 @@ pub fn is_precious(object: &Value) -> bool {
 
 /// The namespace and name of the one Helm release that holds an operator, in `namespace` if that is given.
 pub fn release_of(operators: &[Operator], namespace: Option<&str>) -> Result<(String, String)> {
-    let inside =
-        operators.iter().filter(|it| namespace.is_none_or(|namespace| it.address.namespace == namespace));
-    let releases: Vec<_> =
-        inside.filter_map(|it| Some((it.address.namespace.clone(), it.helm_release.clone()?))).collect();
+    let inside = operators
+        .iter()
+        .filter(|it| namespace.is_none_or(|namespace| it.address.namespace == namespace));
+    let releases: Vec<_> = inside
+        .filter_map(|it| Some((it.address.namespace.clone(), it.helm_release.clone()?)))
+        .collect();
     match <[_; 1]>::try_from(releases) {
         Ok([only]) => Ok(only),
         Err(releases) if releases.is_empty() => Err(Failure::cannot(

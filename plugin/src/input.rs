@@ -31,7 +31,10 @@ pub fn bytes(path: &Path) -> Result<Vec<u8>> {
             Box::new(std::fs::File::open(path)?)
         };
         let mut bytes = Vec::new();
-        source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+        source
+            .take(MAX_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+            .map(|_| bytes)
     };
     read().map_err(|error| unreadable(path, error))
 }
@@ -41,24 +44,31 @@ fn files(path: &Path, recursive: bool, into: &mut Vec<PathBuf>) -> Result<()> {
         into.push(path.to_owned());
         return Ok(());
     }
-    let walk = walkdir::WalkDir::new(path).follow_links(true).min_depth(1).max_depth(if recursive {
-        usize::MAX
-    } else {
-        1
-    });
+    let walk = walkdir::WalkDir::new(path)
+        .follow_links(true)
+        .min_depth(1)
+        .max_depth(if recursive { usize::MAX } else { 1 });
 
-    for entry in walk.sort_by_file_name().into_iter().filter_entry(|entry| !is_hidden(entry.path())) {
+    for entry in walk
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(|entry| !is_hidden(entry.path()))
+    {
         match entry {
             Ok(entry) if entry.file_type().is_dir() || !is_manifest(entry.path()) => {}
             Ok(entry) => into.push(entry.into_path()),
             // What a link back to a folder above leads to is read anyway, and an editor's lock file leads nowhere.
-            Err(error) if error.loop_ancestor().is_some() || error.path().is_some_and(is_hidden) => {}
-            Err(error) if !recursive && error.depth() > 0 && !error.path().is_some_and(is_manifest) => {}
+            Err(error)
+                if error.loop_ancestor().is_some() || error.path().is_some_and(is_hidden) => {}
+            Err(error)
+                if !recursive && error.depth() > 0 && !error.path().is_some_and(is_manifest) => {}
             Err(error) => {
                 let path = error.path().unwrap_or(path).to_owned();
                 return Err(unreadable(
                     &path,
-                    error.into_io_error().unwrap_or_else(|| std::io::ErrorKind::Other.into()),
+                    error
+                        .into_io_error()
+                        .unwrap_or_else(|| std::io::ErrorKind::Other.into()),
                 ));
             }
         }
@@ -67,14 +77,18 @@ fn files(path: &Path, recursive: bool, into: &mut Vec<PathBuf>) -> Result<()> {
 }
 
 fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
 fn is_manifest(path: &Path) -> bool {
     let is_known = |extension: &std::ffi::OsStr| {
-        ["yaml", "yml", "json"].iter().any(|it| extension.eq_ignore_ascii_case(it))
+        ["yaml", "yml", "json"]
+            .iter()
+            .any(|it| extension.eq_ignore_ascii_case(it))
     };
-    path.extension().is_some_and(is_known) && path.file_stem().is_some_and(|it| it != "kustomization")
+    path.extension().is_some_and(is_known)
+        && path.file_stem().is_some_and(|it| it != "kustomization")
 }
 
 /// The objects in each of `paths`. An empty list is an answer, but an empty file is what a failed dump leaves.
@@ -94,7 +108,11 @@ pub fn dumps(paths: &[PathBuf]) -> Result<Vec<Manifest>> {
 }
 
 fn name_of(file: &Path) -> String {
-    if file == Path::new("-") { "standard input".to_owned() } else { file.display().to_string() }
+    if file == Path::new("-") {
+        "standard input".to_owned()
+    } else {
+        file.display().to_string()
+    }
 }
 
 /// The objects in `paths`, of which there may be none.
@@ -119,15 +137,17 @@ fn read(paths: &[PathBuf], recursive: bool) -> Result<(Vec<Manifest>, bool)> {
     for file in all {
         let name = name_of(&file);
         let content = bytes(&file)?;
-        manifests.extend(manifest::parse(&name, &content).map_err(|error| match Failure::from(error) {
-            failure if content.windows(3).any(|it| it == b"{{-" || it == b"{{ ") => {
-                failure.next("If it is a template, render it first.")
-            }
-            failure if !paths.contains(&file) => {
-                failure.next("Correct the file, or name the manifests instead of their folder.")
-            }
-            failure => failure,
-        })?);
+        manifests.extend(
+            manifest::parse(&name, &content).map_err(|error| match Failure::from(error) {
+                failure if content.windows(3).any(|it| it == b"{{-" || it == b"{{ ") => {
+                    failure.next("If it is a template, render it first.")
+                }
+                failure if !paths.contains(&file) => {
+                    failure.next("Correct the file, or name the manifests instead of their folder.")
+                }
+                failure => failure,
+            })?,
+        );
         has_document =
             has_document || !manifests.is_empty() || !manifest::values(&name, &content)?.is_empty();
     }
@@ -136,7 +156,10 @@ fn read(paths: &[PathBuf], recursive: bool) -> Result<(Vec<Manifest>, bool)> {
 
 /// The manifests of a release: at least one, each with a name, and no object in two versions.
 pub fn release(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>> {
-    let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+    let names: Vec<_> = paths
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
     checked(objects(paths, recursive)?, &names.join(", "))
 }
 
@@ -145,7 +168,11 @@ pub fn checked(manifests: Vec<Manifest>, source: &str) -> Result<Vec<Manifest>> 
     for manifest in manifests {
         let object = &manifest.object;
         if object.name().is_empty() {
-            return Err(manifest::Error::new(manifest.origin, "this manifest has no `metadata.name`").into());
+            return Err(manifest::Error::new(
+                manifest.origin,
+                "this manifest has no `metadata.name`",
+            )
+            .into());
         }
         let identity = |it: &Manifest| {
             [Object::name, Object::kind, Object::group, Object::namespace]
@@ -156,7 +183,11 @@ pub fn checked(manifests: Vec<Manifest>, source: &str) -> Result<Vec<Manifest>> 
             Some(known) if known.object != *object => {
                 return Err(manifest::Error::new(
                     manifest.origin,
-                    format!("{} is also at {}, with other content", object.title(), known.origin),
+                    format!(
+                        "{} is also at {}, with other content",
+                        object.title(),
+                        known.origin
+                    ),
                 )
                 .into());
             }
@@ -191,23 +222,42 @@ pub fn kustomization(directory: &Path) -> Result<Vec<Manifest>> {
 }
 
 pub fn crd(manifest: &Manifest) -> Result<Crd> {
-    Ok(Crd::new(&manifest.object).map_err(|error| manifest::Error::new(&manifest.origin, error))?)
+    Ok(
+        Crd::new(&manifest.object)
+            .map_err(|error| manifest::Error::new(&manifest.origin, error))?,
+    )
 }
 
 pub fn crds(manifests: &[Manifest]) -> Result<Vec<Crd>> {
-    manifests.iter().filter(|manifest| is_crd(&manifest.object)).map(crd).collect()
+    manifests
+        .iter()
+        .filter(|manifest| is_crd(&manifest.object))
+        .map(crd)
+        .collect()
 }
 
 pub fn rules(file: Option<&Path>) -> Result<Rules> {
-    file.map_or(Ok(Rules::builtin()), |file| Ok(Rules::parse(&file.display().to_string(), &bytes(file)?)?))
+    file.map_or(Ok(Rules::builtin()), |file| {
+        Ok(Rules::parse(&file.display().to_string(), &bytes(file)?)?)
+    })
 }
 
 /// The same, with a word if the file's conversions are all for other CRDs, as after a slip in a name.
 pub fn rules_for(file: Option<&Path>, crds: &[Crd]) -> Result<Rules> {
     let rules = rules(file)?;
-    let own = if file.is_some() { rules.own_crds() } else { Vec::new() };
-    if !own.is_empty() && !crds.is_empty() && crds.iter().all(|crd| !own.contains(&crd.name.as_str())) {
-        ui::note(&format!("The rules convert only {}, which this release doesn't have.", own.join(", ")));
+    let own = if file.is_some() {
+        rules.own_crds()
+    } else {
+        Vec::new()
+    };
+    if !own.is_empty()
+        && !crds.is_empty()
+        && crds.iter().all(|crd| !own.contains(&crd.name.as_str()))
+    {
+        ui::note(&format!(
+            "The rules convert only {}, which this release doesn't have.",
+            own.join(", ")
+        ));
     }
     Ok(rules)
 }

@@ -30,7 +30,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[tokio::main(worker_threads = 1)]
 async fn main() -> ExitCode {
     let mut words = std::env::args_os().skip(1);
-    if words.next().is_some_and(|word| word == commands::completion::HOOK) {
+    if words
+        .next()
+        .is_some_and(|word| word == commands::completion::HOOK)
+    {
         commands::completion::answer(words.collect()).await;
         return ExitCode::SUCCESS;
     }

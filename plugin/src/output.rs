@@ -19,8 +19,12 @@ struct Stdout {
     fault: Option<io::Error>,
 }
 
-static STDOUT: Mutex<Stdout> =
-    Mutex::new(Stdout { format: Format::Text, result: None, has_output: false, fault: None });
+static STDOUT: Mutex<Stdout> = Mutex::new(Stdout {
+    format: Format::Text,
+    result: None,
+    has_output: false,
+    fault: None,
+});
 
 fn stdout() -> MutexGuard<'static, Stdout> {
     STDOUT.lock().unwrap_or_else(PoisonError::into_inner)
@@ -60,7 +64,10 @@ pub fn redacted(data: &impl Serialize) -> Value {
 pub fn wrote(result: io::Result<()>) -> bool {
     let (mut stdout, is_written) = (stdout(), result.is_ok());
     stdout.has_output = true;
-    if let Some(error) = result.err().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
+    if let Some(error) = result
+        .err()
+        .filter(|error| error.kind() != ErrorKind::BrokenPipe)
+    {
         stdout.fault.get_or_insert(error);
     }
     is_written
@@ -71,15 +78,20 @@ pub fn end(outcome: Result<Exit>) -> Exit {
     if is_data() && !stdout().has_output {
         let mut document = stdout().result.take().unwrap_or(json!({}));
         if let (Err(failure), true) = (&outcome, document.is_object()) {
-            document["error"] =
-                json!({"message": failure.message, "next": failure.next, "exitStatus": failure.exit as u8});
+            document["error"] = json!({"message": failure.message, "next": failure.next, "exitStatus": failure.exit as u8});
         }
-        let print = if stdout().format == Format::Json { ui::json } else { ui::yaml };
+        let print = if stdout().format == Format::Json {
+            ui::json
+        } else {
+            ui::yaml
+        };
         ui::print_data(&print(&redacted(&document)));
     }
     let exit = outcome.unwrap_or_else(Failure::report);
     let fault = stdout().fault.take();
-    match fault.map(|error| Failure::failed(format!("could not write the result: {error}")).report()) {
+    match fault
+        .map(|error| Failure::failed(format!("could not write the result: {error}")).report())
+    {
         Some(failed) if exit == Exit::Done => failed,
         _ => exit,
     }

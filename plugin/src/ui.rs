@@ -33,7 +33,11 @@ pub fn secrets() -> Secrets {
 
 /// Every text passes through here on its way out, in every format.
 pub fn redact(text: &str) -> String {
-    if secrets() == Secrets::Revealed { text.to_owned() } else { disclosure::redact(text) }
+    if secrets() == Secrets::Revealed {
+        text.to_owned()
+    } else {
+        disclosure::redact(text)
+    }
 }
 
 /// Whether a terminal would act on the character instead of showing it.
@@ -45,14 +49,24 @@ fn is_unsafe(character: char) -> bool {
 pub fn clean(text: &str) -> String {
     redact(text)
         .chars()
-        .map(|it| if is_unsafe(it) { it.escape_default().to_string() } else { it.to_string() })
+        .map(|it| {
+            if is_unsafe(it) {
+                it.escape_default().to_string()
+            } else {
+                it.to_string()
+            }
+        })
         .collect()
 }
 
 /// Wraps `text` at the terminal's width, but never inside a word: people copy paths.
 pub fn wrap(text: &str, first: &str, rest: &str) -> String {
     fill(
-        if std::io::stdout().is_terminal() { textwrap::termwidth().min(110) } else { 100 },
+        if std::io::stdout().is_terminal() {
+            textwrap::termwidth().min(110)
+        } else {
+            100
+        },
         text,
         first,
         rest,
@@ -62,7 +76,11 @@ pub fn wrap(text: &str, first: &str, rest: &str) -> String {
 /// The same for stderr, where a log keeps each message on one line.
 fn wrap_message(text: &str, first: &str, rest: &str) -> String {
     fill(
-        if std::io::stderr().is_terminal() { textwrap::termwidth() } else { usize::from(u16::MAX) },
+        if std::io::stderr().is_terminal() {
+            textwrap::termwidth()
+        } else {
+            usize::from(u16::MAX)
+        },
         text,
         first,
         rest,
@@ -70,9 +88,13 @@ fn wrap_message(text: &str, first: &str, rest: &str) -> String {
 }
 
 fn fill(width: usize, text: &str, first: &str, rest: &str) -> String {
-    let options =
-        textwrap::Options::new(width).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::fill(&clean(text), options.initial_indent(first).subsequent_indent(rest)) + "\n"
+    let options = textwrap::Options::new(width)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(
+        &clean(text),
+        options.initial_indent(first).subsequent_indent(rest),
+    ) + "\n"
 }
 
 /// Prints a result for people. Where standard output is for a program, it goes with the messages.
@@ -87,12 +109,19 @@ pub fn print(text: &str) -> bool {
 /// Prints data as it is, past the filter that takes colours out.
 pub fn print_data(text: &str) -> bool {
     let mut stdout = std::io::stdout();
-    output::wrote(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
+    output::wrote(
+        stdout
+            .write_all(text.as_bytes())
+            .and_then(|()| stdout.flush()),
+    )
 }
 
 pub fn json(value: &impl Serialize) -> String {
     let mut text = String::new();
-    for character in serde_json::to_string_pretty(value).unwrap_or_default().chars() {
+    for character in serde_json::to_string_pretty(value)
+        .unwrap_or_default()
+        .chars()
+    {
         match character {
             it if it != '\n' && is_unsafe(it) => text += &format!("\\u{:04x}", u32::from(it)),
             it => text.push(it),
@@ -104,7 +133,11 @@ pub fn json(value: &impl Serialize) -> String {
 pub fn yaml(value: &impl Serialize) -> String {
     let text = serde_saphyr::to_string(value).unwrap_or_default();
     // The writer leaves marks of text direction as they are. JSON is YAML too.
-    if text.contains(|it: char| is_unsafe(it) && !it.is_whitespace()) { json(value) } else { text }
+    if text.contains(|it: char| is_unsafe(it) && !it.is_whitespace()) {
+        json(value)
+    } else {
+        text
+    }
 }
 
 pub fn manifests(objects: &[serde_json::Value]) -> String {
@@ -122,7 +155,8 @@ pub fn note(text: &str) {
 }
 
 pub fn error(message: &str, next: &str) {
-    let starts = std::iter::once(format!("{RED}error:{RED:#} ")).chain(std::iter::repeat("  ".to_owned()));
+    let starts =
+        std::iter::once(format!("{RED}error:{RED:#} ")).chain(std::iter::repeat("  ".to_owned()));
     eprint(
         &message
             .lines()

@@ -8,23 +8,35 @@ use tokio::time::Instant;
 use crate::failure::{Failure, Result};
 
 /// Looks until `look` is done, has failed, or `patience` is over. A passing fault counts as waiting.
-pub async fn until<T>(patience: Duration, mut look: impl AsyncFnMut() -> Result<Progress<T>>) -> Result<T> {
+pub async fn until<T>(
+    patience: Duration,
+    mut look: impl AsyncFnMut() -> Result<Progress<T>>,
+) -> Result<T> {
     let (started, mut pause) = (Instant::now(), Duration::from_millis(25));
     loop {
         let failure = match look().await {
             Ok(Progress::Done(result)) => return Ok(result),
             Ok(Progress::Failed(cause)) => return Err(Failure::failed(cause)),
-            Ok(Progress::Waiting(what)) => Failure::failed(format!("after {} s, {what}", patience.as_secs()))
-                .next("kubectl flink status shows the operator and its jobs; --timeout waits longer."),
+            Ok(Progress::Waiting(what)) => {
+                Failure::failed(format!("after {} s, {what}", patience.as_secs())).next(
+                    "kubectl flink status shows the operator and its jobs; --timeout waits longer.",
+                )
+            }
             Err(failure) if failure.is_transient => failure,
             Err(failure) => return Err(failure),
         };
         if started.elapsed() >= patience {
             // It has had its tries, so no caller need repeat them.
             return Err(if failure.is_transient {
-                Failure { is_transient: false, ..failure.resumable() }
+                Failure {
+                    is_transient: false,
+                    ..failure.resumable()
+                }
             } else {
-                Failure { timed_out: true, ..failure }
+                Failure {
+                    timed_out: true,
+                    ..failure
+                }
             });
         }
         tokio::time::sleep(pause).await;
@@ -34,7 +46,10 @@ pub async fn until<T>(patience: Duration, mut look: impl AsyncFnMut() -> Result<
 
 /// Looks until `look` is done several times in a row. A change of a CRD or a webhook returns before every API server
 /// has it.
-pub async fn steadily(patience: Duration, mut look: impl AsyncFnMut() -> Result<Progress<()>>) -> Result<()> {
+pub async fn steadily(
+    patience: Duration,
+    mut look: impl AsyncFnMut() -> Result<Progress<()>>,
+) -> Result<()> {
     const AGREEING: usize = 5;
     until(patience, async || {
         for _ in 0..AGREEING {
@@ -56,13 +71,20 @@ pub struct Grace {
 
 impl Grace {
     pub fn new(lasts: Duration) -> Self {
-        Self { lasts, failing_since: None }
+        Self {
+            lasts,
+            failing_since: None,
+        }
     }
 
     pub fn soften<T>(&mut self, progress: Progress<T>) -> Progress<T> {
         match progress {
             Progress::Failed(cause)
-                if self.failing_since.get_or_insert_with(Instant::now).elapsed() < self.lasts =>
+                if self
+                    .failing_since
+                    .get_or_insert_with(Instant::now)
+                    .elapsed()
+                    < self.lasts =>
             {
                 Progress::Waiting(cause)
             }
@@ -73,7 +95,11 @@ impl Grace {
 
 /// Done if `condition` holds, else waiting for `what`.
 pub fn done_if(condition: bool, what: &str) -> Result<Progress<()>> {
-    Ok(if condition { Progress::Done(()) } else { Progress::Waiting(what.to_owned()) })
+    Ok(if condition {
+        Progress::Done(())
+    } else {
+        Progress::Waiting(what.to_owned())
+    })
 }
 
 /// Milliseconds since 1970.
@@ -83,5 +109,8 @@ pub fn now() -> i64 {
 
 /// Lower-case hexadecimal digits that nobody else has.
 pub fn random_name() -> String {
-    format!("{:08x}", getrandom::u32().unwrap_or_else(|_| std::process::id() ^ now() as u32))
+    format!(
+        "{:08x}",
+        getrandom::u32().unwrap_or_else(|_| std::process::id() ^ now() as u32)
+    )
 }

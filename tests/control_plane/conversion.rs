@@ -26,7 +26,12 @@ conversions:
 
 fn widgets(version: &str, fields: &str) -> Value {
     let fields = value(&fields.replace("TEXT", "{type: string}"));
-    crd("example.com", "Widget", version, json!({"spec": {"type": "object", "properties": fields}}))
+    crd(
+        "example.com",
+        "Widget",
+        version,
+        json!({"spec": {"type": "object", "properties": fields}}),
+    )
 }
 
 fn widget(version: &str, spec: Value) -> Value {
@@ -43,9 +48,16 @@ fn old_manifests_keep_working_in_another_version() {
     let [old_file, new_file] =
         [("old", &old), ("new", &new)].map(|(name, crd)| cluster.file(name, crd.to_string()));
     let rules = cluster.file("rules.yaml", RULES);
-    plugin(&["check", &old_file, &new_file, "--rules", &rules]).exits(0).says("convertible");
-    let partial = cluster.file("partial.yaml", RULES.replace("- drop: {path: .spec.gone}", ""));
-    plugin(&["check", &old_file, &new_file, "--rules", &partial]).exits(1).says(".spec.gone");
+    plugin(&["check", &old_file, &new_file, "--rules", &rules])
+        .exits(0)
+        .says("convertible");
+    let partial = cluster.file(
+        "partial.yaml",
+        RULES.replace("- drop: {path: .spec.gone}", ""),
+    );
+    plugin(&["check", &old_file, &new_file, "--rules", &partial])
+        .exits(1)
+        .says(".spec.gone");
 
     cluster.install(std::slice::from_ref(&old));
     let _webhook = Webhook::install(&cluster, &["--rules", &rules]);
@@ -58,26 +70,48 @@ fn old_manifests_keep_working_in_another_version() {
     let mut expected = value(
         r#"{parts: [{name: p}], config: {d: e}, b: c, size: 3, mode: Fast, image: {name: i}, extra: '{"a":"b"}'}"#,
     );
-    cluster.submit(&["apply", "--server-side"], std::slice::from_ref(&manifest)).exits(0);
+    cluster
+        .submit(&["apply", "--server-side"], std::slice::from_ref(&manifest))
+        .exits(0);
     cluster
         .flink(&quickly(&["upgrade", "-f", &new_file, "--rules", &rules]))
         .exits(0)
         .says("kubectl flink convert");
     let [v1, v2] = ["v1", "v2"].map(|version| address(&widget(version, json!({}))));
-    assert_eq!((&cluster.get(&v1)["spec"], &cluster.get(&v2)["spec"]), (&manifest["spec"], &expected));
-    let manifest_file =
-        cluster.file("manifest", patched(&manifest, json!({"spec": {"gone": null}})).to_string());
-    let printed = plugin(&["convert", "-f", &manifest_file, "--to", &new_file, "--rules", &rules]).stdout;
+    assert_eq!(
+        (&cluster.get(&v1)["spec"], &cluster.get(&v2)["spec"]),
+        (&manifest["spec"], &expected)
+    );
+    let manifest_file = cluster.file(
+        "manifest",
+        patched(&manifest, json!({"spec": {"gone": null}})).to_string(),
+    );
+    let printed = plugin(&[
+        "convert",
+        "-f",
+        &manifest_file,
+        "--to",
+        &new_file,
+        "--rules",
+        &rules,
+    ])
+    .stdout;
     assert_eq!(fixtures::parse(&printed)[0]["spec"], expected);
 
     // An edit through either version wins, and what the other can't hold stays.
     cluster.patch(&v2, json!({"spec": {"added": "kept"}}));
     let resized = patched(&manifest, json!({"spec": {"size": "4"}}));
     for apply in [&["apply", "--server-side"][..], &["apply"]] {
-        cluster.submit(apply, std::slice::from_ref(&resized)).exits(0).says("deprecated");
+        cluster
+            .submit(apply, std::slice::from_ref(&resized))
+            .exits(0)
+            .says("deprecated");
     }
     expected = patched(&expected, json!({"size": 4, "added": "kept"}));
-    assert_eq!((&cluster.get(&v1)["spec"], &cluster.get(&v2)["spec"]), (&resized["spec"], &expected));
+    assert_eq!(
+        (&cluster.get(&v1)["spec"], &cluster.get(&v2)["spec"]),
+        (&resized["spec"], &expected)
+    );
 
     let copy = |name, stash: &Value| {
         patched(
@@ -85,18 +119,36 @@ fn old_manifests_keep_working_in_another_version() {
             json!({"metadata": {"name": name, "annotations": {STASH: stash}}}),
         )
     };
-    cluster.store(&copy("restored", &cluster.get(&v2)["metadata"]["annotations"][STASH]));
-    assert_eq!(cluster.get(&v1.clone().named("restored"))["spec"]["gone"], "g");
+    cluster.store(&copy(
+        "restored",
+        &cluster.get(&v2)["metadata"]["annotations"][STASH],
+    ));
+    assert_eq!(
+        cluster.get(&v1.clone().named("restored"))["spec"]["gone"],
+        "g"
+    );
     cluster.store(&copy("malformed", &json!("1.{")));
-    assert_eq!(cluster.list(&Address::new("example.com/v1", "widgets"), "").len(), 3);
+    assert_eq!(
+        cluster
+            .list(&Address::new("example.com/v1", "widgets"), "")
+            .len(),
+        3
+    );
     let huge = json!({"spec": {"added": "a".repeat(300_000)}});
     assert!(
-        cluster.call(cluster.api.patch(&v2, &huge)).unwrap_err().to_string().contains("[stash-overflow]")
+        cluster
+            .call(cluster.api.patch(&v2, &huge))
+            .unwrap_err()
+            .to_string()
+            .contains("[stash-overflow]")
     );
 
     let name = "crd/widgets.example.com";
     let strip = r#"{"spec": {"conversion": {"strategy": "None", "webhook": null}}}"#;
-    cluster.kubectl(&["patch", name, "--type=merge", "-p", strip]).exits(1).says("[conversion-stripped]");
+    cluster
+        .kubectl(&["patch", name, "--type=merge", "-p", strip])
+        .exits(1)
+        .says("[conversion-stripped]");
     cluster.flink(&["uninstall"]).exits(1).says("retire");
     cluster.flink(&quickly(&["retire"])).exits(0);
     let retired = cluster.get(&address(&new));
@@ -107,13 +159,26 @@ fn old_manifests_keep_working_in_another_version() {
     assert_eq!(cluster.get(&v2)["spec"], expected);
 
     let stored = |versions| {
-        cluster
-            .call(cluster.api.patch_status(&address(&new), &json!({"status": {"storedVersions": versions}})))
+        cluster.call(cluster.api.patch_status(
+            &address(&new),
+            &json!({"status": {"storedVersions": versions}}),
+        ))
     };
-    let spare = patched(&new["spec"]["versions"][0], json!({"name": "v3", "storage": false}));
-    cluster.patch(&address(&new), json!({"spec": {"versions": [new["spec"]["versions"][0], spare]}}));
+    let spare = patched(
+        &new["spec"]["versions"][0],
+        json!({"name": "v3", "storage": false}),
+    );
+    cluster.patch(
+        &address(&new),
+        json!({"spec": {"versions": [new["spec"]["versions"][0], spare]}}),
+    );
     stored(json!(["v2", "v3"])).unwrap();
-    assert!(stored(json!(["v2"])).unwrap_err().to_string().contains("[stored-version-trimmed]"));
+    assert!(
+        stored(json!(["v2"]))
+            .unwrap_err()
+            .to_string()
+            .contains("[stored-version-trimmed]")
+    );
     cluster.flink(&["uninstall"]).exits(0);
 }
 
@@ -145,14 +210,31 @@ fn old_field_names_keep_working_within_a_version() {
     let spec = || cluster.get(&address(&sized("")[0]))["spec"].take();
     assert_eq!(spec(), json!({"replicas": 1}));
     eventually("old names are converted", || {
-        cluster.submit(&["apply", "--dry-run=server"], &sized("2")).has("[old-shape]")
+        cluster
+            .submit(&["apply", "--dry-run=server"], &sized("2"))
+            .has("[old-shape]")
     });
-    for (apply, size) in [(&["apply"][..], "2"), (&["apply", "--server-side", "--force-conflicts"], "3")] {
-        cluster.submit(apply, &sized(size)).exits(0).says("[old-shape]");
+    for (apply, size) in [
+        (&["apply"][..], "2"),
+        (&["apply", "--server-side", "--force-conflicts"], "3"),
+    ] {
+        cluster
+            .submit(apply, &sized(size))
+            .exits(0)
+            .says("[old-shape]");
         assert_eq!(spec().to_string(), format!(r#"{{"replicas":{size}}}"#));
     }
-    cluster.submit(&["apply"], &sized("many")).exits(1).says("[not-convertible]");
-    cluster.submit(&["apply"], &[widget("v1", json!({"replicas": 4}))]).exits(0).never_says("Warning");
+    cluster
+        .submit(&["apply"], &sized("many"))
+        .exits(1)
+        .says("[not-convertible]");
+    cluster
+        .submit(&["apply"], &[widget("v1", json!({"replicas": 4}))])
+        .exits(0)
+        .never_says("Warning");
     cluster.flink(&quickly(&["retire"])).exits(0);
-    assert_eq!(cluster.get(&address(&new))["spec"]["versions"], new["spec"]["versions"]);
+    assert_eq!(
+        cluster.get(&address(&new))["spec"]["versions"],
+        new["spec"]["versions"]
+    );
 }

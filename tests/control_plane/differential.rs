@@ -30,15 +30,20 @@ struct Tally {
 #[test]
 fn the_engine_agrees_with_the_api_server() {
     let range = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or("0..60".to_owned());
-    let (first, last) =
-        range.split_once("..").map(|(first, last)| (first.parse().unwrap(), last.parse().unwrap())).unwrap();
+    let (first, last) = range
+        .split_once("..")
+        .map(|(first, last)| (first.parse().unwrap(), last.parse().unwrap()))
+        .unwrap();
     let (cluster, mut tally) = (Cluster::bare(), Tally::default());
     for seed in first..last {
         let known = tally.faults.len();
         let schemas = try_seed(&cluster, seed, &mut tally);
         tally.faults.truncate(known + 1);
         tally.faults[known..].iter_mut().for_each(|fault| {
-            *fault = format!("seed {seed}: {fault}\n  old {}\n  new {}", schemas[0], schemas[1])
+            *fault = format!(
+                "seed {seed}: {fault}\n  old {}\n  new {}",
+                schemas[0], schemas[1]
+            )
         });
     }
     let faults = std::mem::take(&mut tally.faults);
@@ -57,19 +62,27 @@ fn try_seed(cluster: &Cluster, seed: u64, tally: &mut Tally) -> [Value; 2] {
     let (mut random, none) = (Random::seeded(seed), Rules::default());
     let widget = |spec: &Value| crd("example.com", "Widget", "v1", json!({"spec": spec}));
     let judge = |old: &Value, new: &Value, work: &dyn Fn(Judge<'_>) -> Vec<Finding>| {
-        work(Judge::new(&Crd::new(old).unwrap(), &Crd::new(new).unwrap(), &none, Means::default()))
+        work(Judge::new(
+            &Crd::new(old).unwrap(),
+            &Crd::new(new).unwrap(),
+            &none,
+            Means::default(),
+        ))
     };
     let says = |findings: &[Finding], rule| findings.iter().any(|it| it.is(rule));
     let (old_spec, old, installed) = loop {
         let spec = random.object(2);
-        let findings = judge(&widget(&json!({"type": "string"})), &widget(&spec), &|it| it.compare());
+        let findings = judge(&widget(&json!({"type": "string"})), &widget(&spec), &|it| {
+            it.compare()
+        });
         match Installed::new(cluster, &widget(&spec)) {
-            Ok(_) if says(&findings, &rules::REFUSED_CRD) => {
-                tally.faults.push(format!("the server takes {spec}: {findings:?}"))
-            }
+            Ok(_) if says(&findings, &rules::REFUSED_CRD) => tally
+                .faults
+                .push(format!("the server takes {spec}: {findings:?}")),
             Ok(installed) => break (spec.clone(), widget(&spec), installed),
             Err(reason)
-                if !says(&findings, &rules::REFUSED_CRD) && !says(&findings, &rules::MAY_BE_REFUSED) =>
+                if !says(&findings, &rules::REFUSED_CRD)
+                    && !says(&findings, &rules::MAY_BE_REFUSED) =>
             {
                 tally.faults.push(format!("{reason}: {spec}"))
             }
@@ -84,7 +97,12 @@ fn try_seed(cluster: &Cluster, seed: u64, tally: &mut Tally) -> [Value; 2] {
     let findings = judge(&old, &new, &|it| it.compare());
     let verdict = Verdict::of(&findings);
     tally.verdicts[(verdict as usize).saturating_sub(1)] += 1;
-    tally.faults.extend(unconfirmed(cluster, &installed, &new, json!(findings).list(&[])));
+    tally.faults.extend(unconfirmed(
+        cluster,
+        &installed,
+        &new,
+        json!(findings).list(&[]),
+    ));
     let replacement = match Installed::new(cluster, &new) {
         Ok(replacement) => replacement,
         Err(reason) => {
@@ -100,8 +118,12 @@ fn try_seed(cluster: &Cluster, seed: u64, tally: &mut Tally) -> [Value; 2] {
         tally.objects += 1;
         let own = judge(&old, &old, &|it| it.examine(vec![sent.clone()]).findings);
         let before = installed.create(&sent, "Ignore");
-        if says(&own, &rules::ALREADY_INVALID) != before.is_err() && !says(&own, &rules::STILL_NOT_CHECKED) {
-            tally.faults.push(format!("{sent}: the server says {before:?}, the engine {own:?}"));
+        if says(&own, &rules::ALREADY_INVALID) != before.is_err()
+            && !says(&own, &rules::STILL_NOT_CHECKED)
+        {
+            tally.faults.push(format!(
+                "{sent}: the server says {before:?}, the engine {own:?}"
+            ));
         }
         let Ok(before) = before else { continue };
         if installed.create(&sent, "Strict").is_err() {
@@ -111,8 +133,11 @@ fn try_seed(cluster: &Cluster, seed: u64, tally: &mut Tally) -> [Value; 2] {
             replacement.effects(&sent, &before),
             judge(&old, &new, &|it| it.examine(vec![sent.clone()]).findings),
         );
-        let mut predicted: BTreeSet<_> =
-            found.iter().filter(|it| it.effect.is_some()).map(|it| it.rule.as_str()).collect();
+        let mut predicted: BTreeSet<_> = found
+            .iter()
+            .filter(|it| it.effect.is_some())
+            .map(|it| it.rule.as_str())
+            .collect();
         if predicted.contains("rejected") {
             predicted = ["rejected"].into();
         }

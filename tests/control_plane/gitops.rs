@@ -11,8 +11,12 @@ use crate::recovery::command;
 use crate::upgrade::{image, operator};
 
 fn owner(group: &str, kind: &str, spec: Value) -> [Value; 2] {
-    let crd =
-        fixtures::crd(group, kind, "v1", json!({"spec": {"x-kubernetes-preserve-unknown-fields": true}}));
+    let crd = fixtures::crd(
+        group,
+        kind,
+        "v1",
+        json!({"spec": {"x-kubernetes-preserve-unknown-fields": true}}),
+    );
     [
         crd,
         json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": {"name": "flink", "namespace": "default"}, "spec": spec}),
@@ -22,8 +26,11 @@ fn owner(group: &str, kind: &str, spec: Value) -> [Value; 2] {
 #[test]
 fn prepare_and_verify_run_around_a_sync() {
     let (cluster, stage) = Stage::running(&apache("1.14.0"), &[job("counter")]);
-    let [crd, application] =
-        owner("argoproj.io", "Application", json!({"syncPolicy": {"automated": {"selfHeal": true}}}));
+    let [crd, application] = owner(
+        "argoproj.io",
+        "Application",
+        json!({"syncPolicy": {"automated": {"selfHeal": true}}}),
+    );
     cluster.install(&[crd]);
     cluster.store(&application);
     // Argo CD renders a chart's marks, but makes no Helm release.
@@ -31,25 +38,45 @@ fn prepare_and_verify_run_around_a_sync() {
     cluster.patch(&operator(), json!({"metadata": {"annotations": marks}}));
     let file = cluster.manifests("new.yaml", &apache("1.15.0"));
 
-    cluster.flink(&quickly(&["upgrade", "-f", &file])).exits(1).says("Application flink would undo");
-    cluster.flink(&quickly(&["upgrade", "-f", &file, "--verify"])).exits(1).says("no run was prepared");
+    cluster
+        .flink(&quickly(&["upgrade", "-f", &file]))
+        .exits(1)
+        .says("Application flink would undo");
+    cluster
+        .flink(&quickly(&["upgrade", "-f", &file, "--verify"]))
+        .exits(1)
+        .says("no run was prepared");
     cluster
         .flink(&quickly(&["upgrade", "-f", &file, "--prepare"]))
         .exits(0)
         .says("saved to")
         .says("is prepared");
     assert_eq!(image(&cluster), "1.14.0");
-    cluster.flink(&quickly(&["upgrade", "-f", &file, "--prepare"])).exits(0).says("is prepared");
+    cluster
+        .flink(&quickly(&["upgrade", "-f", &file, "--prepare"]))
+        .exits(0)
+        .says("is prepared");
     cluster
         .flink(&["upgrade", "--verify", "--timeout=1s"])
         .exits(1)
         .says("does not have the target's images");
 
-    cluster.install(&apache("1.15.0").into_iter().filter(|it| !is_crd(it)).collect::<Vec<_>>());
-    cluster.flink(&quickly(&["upgrade", "-f", &file, "--verify"])).exits(0).says("same job, same pods");
+    cluster.install(
+        &apache("1.15.0")
+            .into_iter()
+            .filter(|it| !is_crd(it))
+            .collect::<Vec<_>>(),
+    );
+    cluster
+        .flink(&quickly(&["upgrade", "-f", &file, "--verify"]))
+        .exits(0)
+        .says("same job, same pods");
     assert_eq!(stage.starts("counter"), 1);
     for half in ["--prepare", "--verify"] {
-        cluster.flink(&quickly(&["upgrade", "-f", &file, half])).exits(0).says("Nothing to do");
+        cluster
+            .flink(&quickly(&["upgrade", "-f", &file, half]))
+            .exits(0)
+            .says("Nothing to do");
     }
 }
 
@@ -67,15 +94,22 @@ fn a_migration_needs_self_heal_off_and_every_operator_down() {
         .says("Kustomization flink would undo");
     cluster.patch(&address(&kustomization), json!({"spec": {"suspend": true}}));
 
-    let deployment = apache("0.1.0").into_iter().find(|it| it.kind() == "Deployment").unwrap();
+    let deployment = apache("0.1.0")
+        .into_iter()
+        .find(|it| it.kind() == "Deployment")
+        .unwrap();
     let second = cluster.store(&patched(
         &deployment,
         json!({"metadata": {"name": "second", "namespace": "default"}, "spec": {"replicas": 0}}),
     ));
-    cluster.flink(&quickly(&["upgrade", "-f", &file])).exits(1).says("default/second stays as it is");
+    cluster
+        .flink(&quickly(&["upgrade", "-f", &file]))
+        .exits(1)
+        .says("default/second stays as it is");
     cluster.call(cluster.api.delete(&address(&second))).unwrap();
 
-    let mut run = Process::until(&mut command(&cluster, &["upgrade", "-f", &file]), "] widen").unwrap();
+    let mut run =
+        Process::until(&mut command(&cluster, &["upgrade", "-f", &file]), "] widen").unwrap();
     run.signal("STOP");
     cluster.patch(&operator(), json!({"spec": {"replicas": 1, "template": {"spec": {"containers": [{"name": "operator", "image": "idle"}]}}}}));
     run.signal("CONT");

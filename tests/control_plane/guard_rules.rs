@@ -101,32 +101,41 @@ struct Guarded {
 
 impl Guarded {
     fn judge(&mut self, rule: &str, found: Outcome, admitted: Outcome) {
-        let denies = catalogue::ALL.iter().any(|(it, _)| it.name == rule && it.severity == Severity::Error);
+        let denies = catalogue::ALL
+            .iter()
+            .any(|(it, _)| it.name == rule && it.severity == Severity::Error);
         if found.code != Some(denies.into()) || !found.has(&format!("[{rule}]")) {
             self.faults.push(format!("{rule} did not find it: {found}"));
         }
         if admitted.code != Some(0) || !admitted.stderr.is_empty() {
-            self.faults.push(format!("{rule} did not admit it: {admitted}"));
+            self.faults
+                .push(format!("{rule} did not admit it: {admitted}"));
         }
         self.shown.insert(rule.to_owned());
     }
 
     fn edit(&self, object: &Value, patch: &Value) -> Outcome {
         self.cluster.submit(
-            &["patch", "--dry-run=server", "--type=merge", "-p", &patch.to_string()],
+            &[
+                "patch",
+                "--dry-run=server",
+                "--type=merge",
+                "-p",
+                &patch.to_string(),
+            ],
             std::slice::from_ref(object),
         )
     }
 
     fn dry(&self, verb: &str, object: &Value) -> Outcome {
-        self.cluster.submit(&[verb, "--dry-run=server"], std::slice::from_ref(object))
+        self.cluster
+            .submit(&[verb, "--dry-run=server"], std::slice::from_ref(object))
     }
 
     fn store(&self, kind: &str, name: &str, patch: Value) -> Value {
         let [session, session_job] = fixtures::session(name, name);
         let running = |object: &Value| reconciled(&patched(object, patch.clone()), "RUNNING", None);
-        let cluster_status =
-            json!({"status": {"state": "Running", "components": {"job": {"state": "Running", "id": "1"}}}});
+        let cluster_status = json!({"status": {"state": "Running", "components": {"job": {"state": "Running", "id": "1"}}}});
         let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": name, "namespace": "default"}, "spec": {"fixed": "a", "free": "a"}});
         self.cluster.store(&match kind {
             "running" => running(&job(name)),
@@ -136,55 +145,112 @@ impl Guarded {
                 self.cluster.store(&running(&session_job));
                 running(&session)
             }
-            "cluster" => patched(&patched(&flink_cluster(name), patch.clone()), cluster_status),
+            "cluster" => patched(
+                &patched(&flink_cluster(name), patch.clone()),
+                cluster_status,
+            ),
             _ => widget,
         })
     }
 
     fn deletions(&mut self) {
         let protected = json!({"metadata": {"labels": {"kubectl-flink.dev/protected": "true"}}});
-        let plain = self.store("stopped", "plain", json!({"spec": {"job": {"state": "suspended"}}}));
+        let plain = self.store(
+            "stopped",
+            "plain",
+            json!({"spec": {"job": {"state": "suspended"}}}),
+        );
         let running = self.store("running", "running", json!({}));
-        self.judge("running-job-deleted", self.dry("delete", &running), self.dry("delete", &plain));
+        self.judge(
+            "running-job-deleted",
+            self.dry("delete", &running),
+            self.dry("delete", &plain),
+        );
         self.judge(
             "protected-job",
-            self.dry("delete", &self.store("running", "protected", protected.clone())),
+            self.dry(
+                "delete",
+                &self.store("running", "protected", protected.clone()),
+            ),
             self.dry("delete", &plain),
         );
         let [kept, other] = ["kept", "other"].map(|name| {
-            self.cluster.store(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
+            self.cluster.store(
+                &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+            )
         });
-        self.cluster
-            .store(&patched(&patched(&job("a"), protected), json!({"metadata": {"namespace": "kept"}})));
-        self.judge("protected-namespace", self.dry("delete", &kept), self.dry("delete", &other));
+        self.cluster.store(&patched(
+            &patched(&job("a"), protected),
+            json!({"metadata": {"namespace": "kept"}}),
+        ));
+        self.judge(
+            "protected-namespace",
+            self.dry("delete", &kept),
+            self.dry("delete", &other),
+        );
 
-        let suspended = patched(&job("waiting"), json!({"spec": {"job": {"state": "suspended"}}}));
-        self.cluster.store(&reconciled(&suspended, "FINISHED", Some("s3://a/needed")));
+        let suspended = patched(
+            &job("waiting"),
+            json!({"spec": {"job": {"state": "suspended"}}}),
+        );
+        self.cluster
+            .store(&reconciled(&suspended, "FINISHED", Some("s3://a/needed")));
         let [needed, spare] = ["needed", "spare"].map(|name| {
             self.cluster.store(&json!({"apiVersion": "flink.apache.org/v1beta1", "kind": "FlinkStateSnapshot",
                 "metadata": {"name": name, "namespace": "default"}, "spec": {"savepoint": {}}, "status": {"path": format!("s3://a/{name}")}}))
         });
-        self.judge("snapshot-needed", self.dry("delete", &needed), self.dry("delete", &spare));
+        self.judge(
+            "snapshot-needed",
+            self.dry("delete", &needed),
+            self.dry("delete", &spare),
+        );
     }
 
     fn templates(&mut self) {
         let object = |kind, name, spec| json!({"apiVersion": "combo.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-        let [used, unused] = ["used", "unused"].map(|name| object("Template", name, json!({"body": "a"})));
+        let [used, unused] =
+            ["used", "unused"].map(|name| object("Template", name, json!({"body": "a"})));
         for template in [&used, &unused] {
             self.cluster.store(template);
         }
-        let [rendered, waiting] =
-            ["rendered", "waiting"].map(|name| object("Combination", name, json!({"template": "used"})));
-        let pinned = self.cluster.store(&patched(&rendered, json!({"status": {"evaluations": ["a"]}})));
-        assert!(pinned.annotation("kubectl-flink.dev/template-hash").starts_with("1."), "{pinned}");
+        let [rendered, waiting] = ["rendered", "waiting"]
+            .map(|name| object("Combination", name, json!({"template": "used"})));
+        let pinned = self.cluster.store(&patched(
+            &rendered,
+            json!({"status": {"evaluations": ["a"]}}),
+        ));
+        assert!(
+            pinned
+                .annotation("kubectl-flink.dev/template-hash")
+                .starts_with("1."),
+            "{pinned}"
+        );
         self.cluster.store(&waiting);
         let body = json!({"spec": {"body": "b"}});
-        self.judge("template-immutable", self.edit(&used, &body), self.edit(&unused, &body));
-        self.judge("referrer-immutable", self.edit(&rendered, &body), self.edit(&waiting, &body));
-        self.judge("template-referenced", self.dry("delete", &used), self.dry("delete", &unused));
+        self.judge(
+            "template-immutable",
+            self.edit(&used, &body),
+            self.edit(&unused, &body),
+        );
+        self.judge(
+            "referrer-immutable",
+            self.edit(&rendered, &body),
+            self.edit(&waiting, &body),
+        );
+        self.judge(
+            "template-referenced",
+            self.dry("delete", &used),
+            self.dry("delete", &unused),
+        );
         self.cluster.patch(&address(&used), json!({"metadata": {"annotations": {"kubectl-flink.dev/override": "template-referenced: a test"}}}));
-        self.cluster.submit(&["delete"], std::slice::from_ref(&used)).exits(0);
-        self.judge("template-replaced", self.dry("create", &patched(&used, body)), self.dry("create", &used));
+        self.cluster
+            .submit(&["delete"], std::slice::from_ref(&used))
+            .exits(0);
+        self.judge(
+            "template-replaced",
+            self.dry("create", &patched(&used, body)),
+            self.dry("create", &used),
+        );
     }
 }
 
@@ -194,32 +260,70 @@ fn each_rule_finds_one_write_and_admits_another() {
     let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let combo = ["Template", "Combination"].map(|kind| {
         patched(
-            &crd("combo.io", kind, "v1alpha1", json!({"spec": open, "status": open})),
+            &crd(
+                "combo.io",
+                kind,
+                "v1alpha1",
+                json!({"spec": open, "status": open}),
+            ),
             json!({"spec": {"scope": "Cluster"}}),
         )
     });
     let text = json!({"type": "string"});
     let widgets = |kind, fields| {
-        crd("example.com", kind, "v1", json!({"spec": {"type": "object", "properties": fields}}))
+        crd(
+            "example.com",
+            kind,
+            "v1",
+            json!({"spec": {"type": "object", "properties": fields}}),
+        )
     };
-    let own =
-        ["Widget", "Gadget"].map(|kind| widgets(kind, json!({"fixed": text, "free": text, "spare": text})));
-    let clusters =
-        crd("flinkoperator.k8s.io", "FlinkCluster", "v1beta1", json!({"spec": open, "status": open}));
-    cluster.install(&[&fixtures::apache_crds("1.15.0")[..], &combo, &own, &[clusters]].concat());
+    let own = ["Widget", "Gadget"]
+        .map(|kind| widgets(kind, json!({"fixed": text, "free": text, "spare": text})));
+    let clusters = crd(
+        "flinkoperator.k8s.io",
+        "FlinkCluster",
+        "v1beta1",
+        json!({"spec": open, "status": open}),
+    );
+    cluster.install(
+        &[
+            &fixtures::apache_crds("1.15.0")[..],
+            &combo,
+            &own,
+            &[clusters],
+        ]
+        .concat(),
+    );
     let _webhook = Webhook::install(&cluster, &["--rules", &cluster.file("rules.yaml", RULES)]);
-    let mut guarded = Guarded { cluster, shown: BTreeSet::new(), faults: Vec::new() };
+    let mut guarded = Guarded {
+        cluster,
+        shown: BTreeSet::new(),
+        faults: Vec::new(),
+    };
 
     for (index, case) in value(EDITS).list(&[]).iter().enumerate() {
         let object = guarded.store(case[1].text(&[]), &format!("case-{index}"), case[2].clone());
-        guarded.judge(case[0].text(&[]), guarded.edit(&object, &case[3]), guarded.edit(&object, &case[4]));
+        guarded.judge(
+            case[0].text(&[]),
+            guarded.edit(&object, &case[3]),
+            guarded.edit(&object, &case[4]),
+        );
     }
     guarded.deletions();
     guarded.templates();
     let [harmful, harmless] = [json!({"fixed": text}), json!({"fixed": text, "free": text})]
         .map(|fields| widgets("Widget", fields));
-    guarded.judge("crd-harms-objects", guarded.dry("replace", &harmful), guarded.dry("replace", &harmless));
-    guarded.judge("crd-in-use", guarded.dry("delete", &own[0]), guarded.dry("delete", &own[1]));
+    guarded.judge(
+        "crd-harms-objects",
+        guarded.dry("replace", &harmful),
+        guarded.dry("replace", &harmless),
+    );
+    guarded.judge(
+        "crd-in-use",
+        guarded.dry("delete", &own[0]),
+        guarded.dry("delete", &own[1]),
+    );
     eventually("dry runs stored nothing", || {
         guarded.cluster.get(&address(&job("case-0")))["metadata"]["generation"] == 1
     });

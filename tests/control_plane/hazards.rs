@@ -72,7 +72,13 @@ impl Files {
         Self(tempfile::tempdir().unwrap())
     }
 
-    fn check(&self, old: &[Value], new: &[Value], objects: &[Value], flags: &[&str]) -> flink_tests::Outcome {
+    fn check(
+        &self,
+        old: &[Value],
+        new: &[Value],
+        objects: &[Value],
+        flags: &[&str],
+    ) -> flink_tests::Outcome {
         let [old, new, objects] =
             [("old", old), ("new", new), ("objects", objects)].map(|(name, objects)| {
                 std::fs::write(self.0.path().join(name), fixtures::yaml(objects)).unwrap();
@@ -88,17 +94,31 @@ fn each_hazard_hits_its_jobs_and_only_on_its_way() {
     for row in value(ROWS).list(&[]) {
         let (crds, base) = match row[1].as_str().unwrap() {
             "dep" => (fixtures::apache_crds("1.15.0"), fixtures::job("hit")),
-            "job" => (fixtures::apache_crds("1.15.0"), fixtures::session("cluster", "hit")[1].clone()),
-            _ => (fixtures::spotify("v0.5.9")[..1].to_vec(), fixtures::flink_cluster("hit")),
+            "job" => (
+                fixtures::apache_crds("1.15.0"),
+                fixtures::session("cluster", "hit")[1].clone(),
+            ),
+            _ => (
+                fixtures::spotify("v0.5.9")[..1].to_vec(),
+                fixtures::flink_cluster("hit"),
+            ),
         };
         let change = |index: usize| row.get(index).cloned().unwrap_or(json!({}));
         let jobs = [
             patched(&base, change(3)),
-            patched(&patched(&base, change(4)), json!({"metadata": {"name": "spared"}})),
+            patched(
+                &patched(&base, change(4)),
+                json!({"metadata": {"name": "spared"}}),
+            ),
         ];
         let hits = |from: &str, to: &str| {
             let report = files
-                .check(&crds, &crds, &jobs, &["--from-release", from, "--to-release", to, "-o", "json"])
+                .check(
+                    &crds,
+                    &crds,
+                    &jobs,
+                    &["--from-release", from, "--to-release", to, "-o", "json"],
+                )
                 .json();
             report
                 .list(&["findings"])
@@ -107,51 +127,93 @@ fn each_hazard_hits_its_jobs_and_only_on_its_way() {
                 .map(|finding| finding["objects"].clone())
         };
         let (from, to) = row[2].as_str().unwrap().split_once(' ').unwrap();
-        assert_eq!(hits(from, to), Some(Value::from_iter(row.get(3).map(|_| jobs[0].id()))), "{row}");
+        assert_eq!(
+            hits(from, to),
+            Some(Value::from_iter(row.get(3).map(|_| jobs[0].id()))),
+            "{row}"
+        );
         assert_eq!((hits(to, from), hits(to, to)), (None, None), "{row}");
         tested.insert(row[0].as_str().unwrap().to_owned());
     }
-    assert_eq!(tested, all_hazards().map(|(_, rule, ..)| rule.name.to_owned()).collect());
+    assert_eq!(
+        tested,
+        all_hazards()
+            .map(|(_, rule, ..)| rule.name.to_owned())
+            .collect()
+    );
 }
 
 #[test]
 fn releases_are_identified_without_guessing() {
     let (files, jobs) = (Files::new(), [fixtures::job("a")]);
     let tagged = |tag: &str| {
-        [fixtures::apache_crds("1.11.0"), fixtures::operator(&format!("flink-kubernetes-operator:{tag}"))]
-            .concat()
+        [
+            fixtures::apache_crds("1.11.0"),
+            fixtures::operator(&format!("flink-kubernetes-operator:{tag}")),
+        ]
+        .concat()
     };
     let old = fixtures::apache("1.10.0");
-    files.check(&old, &tagged("1.12.1"), &jobs, &[]).exits(0).says("1.10.0 -> 1.12.1");
-    files.check(&old, &tagged("1.12.0"), &jobs, &[]).exits(1).says("savepoint-disposed");
+    files
+        .check(&old, &tagged("1.12.1"), &jobs, &[])
+        .exits(0)
+        .says("1.10.0 -> 1.12.1");
+    files
+        .check(&old, &tagged("1.12.0"), &jobs, &[])
+        .exits(1)
+        .says("savepoint-disposed");
     files
         .check(&old, &tagged("latest"), &jobs, &[])
         .exits(1)
         .says("1.11.0 or later, before 1.13.0")
         .says("may not apply")
         .says("--to-release");
-    files.check(&old, &tagged("latest"), &jobs, &["--to-release", "1.12.1"]).exits(0);
-    files.check(&old, &fixtures::apache("1.99.0"), &jobs, &[]).exits(0).says("newer than 1.15.0");
+    files
+        .check(&old, &tagged("latest"), &jobs, &["--to-release", "1.12.1"])
+        .exits(0);
+    files
+        .check(&old, &fixtures::apache("1.99.0"), &jobs, &[])
+        .exits(0)
+        .says("newer than 1.15.0");
 }
 
 #[test]
 fn finds_what_the_new_operator_will_lack() {
     let (files, jobs) = (Files::new(), [fixtures::job("a")]);
     let (old, mut new) = (fixtures::apache("1.13.0"), fixtures::apache("1.14.0"));
-    let without_new_crd: Vec<_> =
-        new.iter().filter(|it| !it.name().starts_with("flinkbluegreen")).cloned().collect();
-    files.check(&old, &without_new_crd, &jobs, &[]).exits(1).says("FlinkBlueGreenDeployment has no CRD");
-    let role = new.iter_mut().find(|it| it.kind() == "ClusterRole").unwrap();
-    role["rules"][0]["resources"] =
-        json!(["flinkdeployments", "flinksessionjobs", "flinkbluegreendeployments", "deployments/scale"]);
+    let without_new_crd: Vec<_> = new
+        .iter()
+        .filter(|it| !it.name().starts_with("flinkbluegreen"))
+        .cloned()
+        .collect();
+    files
+        .check(&old, &without_new_crd, &jobs, &[])
+        .exits(1)
+        .says("FlinkBlueGreenDeployment has no CRD");
+    let role = new
+        .iter_mut()
+        .find(|it| it.kind() == "ClusterRole")
+        .unwrap();
+    role["rules"][0]["resources"] = json!([
+        "flinkdeployments",
+        "flinksessionjobs",
+        "flinkbluegreendeployments",
+        "deployments/scale"
+    ]);
     files
         .check(&old, &new, &jobs, &[])
         .exits(1)
         .says("may not list, watch, update flinkstatesnapshots")
         .says("leases, which leader election needs");
-    let lagging =
-        [fixtures::apache_crds("1.9.0"), fixtures::operator("flink-kubernetes-operator:1.13.0")].concat();
-    files.check(&lagging, &old, &jobs, &[]).exits(0).says("crds-lag");
+    let lagging = [
+        fixtures::apache_crds("1.9.0"),
+        fixtures::operator("flink-kubernetes-operator:1.13.0"),
+    ]
+    .concat();
+    files
+        .check(&lagging, &old, &jobs, &[])
+        .exits(0)
+        .says("crds-lag");
 }
 
 #[test]
@@ -159,10 +221,12 @@ fn a_companys_own_tag_and_a_kept_image_are_not_taken_for_the_release() {
     let files = Files::new();
     let charted = |chart: &str, image: &str| {
         let mut operator = fixtures::operator(image);
-        operator.last_mut().unwrap()["metadata"]["labels"] = json!({"app.kubernetes.io/version": chart});
+        operator.last_mut().unwrap()["metadata"]["labels"] =
+            json!({"app.kubernetes.io/version": chart});
         [fixtures::apache_crds(chart), operator].concat()
     };
-    let check = |old: Vec<Value>, new: Vec<Value>| files.check(&old, &new, &[fixtures::job("a")], &[]);
+    let check =
+        |old: Vec<Value>, new: Vec<Value>| files.check(&old, &new, &[fixtures::job("a")], &[]);
     let own = |chart, tag| charted(chart, &format!("acme/flink-kubernetes-operator:{tag}"));
     check(own("1.11.0", "1.0.3"), own("1.12.0", "1.0.4"))
         .exits(1)
@@ -172,23 +236,42 @@ fn a_companys_own_tag_and_a_kept_image_are_not_taken_for_the_release() {
         .exits(0)
         .says("1.14.0 -> 1.15.0")
         .says("release-doubtful");
-    for pinned in ["apache/flink-kubernetes-operator:f504138", "apache/flink-kubernetes-operator@sha256:ab"] {
-        check(charted("1.12.1", pinned), charted("1.15.0", pinned)).exits(1).says("image-unchanged");
+    for pinned in [
+        "apache/flink-kubernetes-operator:f504138",
+        "apache/flink-kubernetes-operator@sha256:ab",
+    ] {
+        check(charted("1.12.1", pinned), charted("1.15.0", pinned))
+            .exits(1)
+            .says("image-unchanged");
     }
     let ahead = "apache/flink-kubernetes-operator:1.15.0";
-    check(charted("1.14.0", ahead), charted("1.15.0", ahead)).exits(0).never_says("image-unchanged");
+    check(charted("1.14.0", ahead), charted("1.15.0", ahead))
+        .exits(0)
+        .never_says("image-unchanged");
 }
 
 #[test]
 fn only_the_keys_about_jars_stand_for_a_choice_about_jars() {
     let (files, [_, job]) = (Files::new(), fixtures::session("cluster", "a"));
-    let jobs = [patched(&job, json!({"spec": {"job": {"jarURI": "s3://jars/a.jar"}}}))];
+    let jobs = [patched(
+        &job,
+        json!({"spec": {"job": {"jarURI": "s3://jars/a.jar"}}}),
+    )];
     let with = |key: &str| {
         fixtures::configured(
             fixtures::apache("1.15.0"),
             &format!("kubernetes.operator.user.artifacts.{key}: s3"),
         )
     };
-    files.check(&fixtures::apache("1.14.0"), &with("base.dir"), &jobs, &[]).exits(1);
-    files.check(&fixtures::apache("1.14.0"), &with("allowed-schemes"), &jobs, &[]).exits(0);
+    files
+        .check(&fixtures::apache("1.14.0"), &with("base.dir"), &jobs, &[])
+        .exits(1);
+    files
+        .check(
+            &fixtures::apache("1.14.0"),
+            &with("allowed-schemes"),
+            &jobs,
+            &[],
+        )
+        .exits(0);
 }

@@ -14,29 +14,63 @@ fn saves_stops_and_resumes_by_name_and_by_label() {
             json!({"metadata": {"labels": {"team": "ads"}}, "spec": {"job": {"upgradeMode": "last-state"}}}),
         )
     };
-    let (cluster, stage) = Stage::running(&apache("1.15.0"), &[labelled("a"), labelled("b"), job("other")]);
+    let (cluster, stage) = Stage::running(
+        &apache("1.15.0"),
+        &[labelled("a"), labelled("b"), job("other")],
+    );
     let before = cluster.get(&address(&job("a")));
     cluster.flink(&["savepoint", "a"]).exits(2).says("--yes");
-    cluster.flink(&["savepoint", "nothing", "--yes"]).exits(2).says("no job nothing");
-    cluster.flink(&["savepoint", "other/a", "--yes"]).exits(2).says("no job a in the namespace other");
-    cluster.flink(&["savepoint", "default/a", "-n", "other", "--yes"]).exits(0).says("default/a: saved");
-    cluster.flink(&["status", "-l", "a==("]).exits(2).says("Give -l a selector");
-    let saved = cluster.flink(&["savepoint", "flinkdep/a", "--yes", "-o", "json"]).exits(0).json();
+    cluster
+        .flink(&["savepoint", "nothing", "--yes"])
+        .exits(2)
+        .says("no job nothing");
+    cluster
+        .flink(&["savepoint", "other/a", "--yes"])
+        .exits(2)
+        .says("no job a in the namespace other");
+    cluster
+        .flink(&["savepoint", "default/a", "-n", "other", "--yes"])
+        .exits(0)
+        .says("default/a: saved");
+    cluster
+        .flink(&["status", "-l", "a==("])
+        .exits(2)
+        .says("Give -l a selector");
+    let saved = cluster
+        .flink(&["savepoint", "flinkdep/a", "--yes", "-o", "json"])
+        .exits(0)
+        .json();
     assert_eq!(
-        (&saved[0]["proof"], &cluster.get(&address(&job("a")))["metadata"]["generation"]),
+        (
+            &saved[0]["proof"],
+            &cluster.get(&address(&job("a")))["metadata"]["generation"]
+        ),
         (&json!("flink"), &before["metadata"]["generation"])
     );
 
-    cluster.flink(&["suspend", "-l", "team=ads", "--yes"]).exits(0).says("default/b: stopped at file:");
+    cluster
+        .flink(&["suspend", "-l", "team=ads", "--yes"])
+        .exits(0)
+        .says("default/b: stopped at file:");
     assert_eq!(stage.running_jobs(), ["other"]);
     cluster
         .flink(&["resume", "-A", "-l", "team=ads", "--yes"])
         .exits(0)
         .says("default/a: running from file:");
-    ["a", "b"].iter().for_each(|name| stage.assert_state_kept(name));
+    ["a", "b"]
+        .iter()
+        .for_each(|name| stage.assert_state_kept(name));
     assert_eq!(cluster.get(&address(&job("a")))["spec"], before["spec"]);
-    cluster.flink(&["resume", "a", "--yes"]).exits(0).says("already running");
-    assert_eq!(cluster.kubectl(&["flink", "__complete", "suspend", "o"]).stdout, "other\n:4\n");
+    cluster
+        .flink(&["resume", "a", "--yes"])
+        .exits(0)
+        .says("already running");
+    assert_eq!(
+        cluster
+            .kubectl(&["flink", "__complete", "suspend", "o"])
+            .stdout,
+        "other\n:4\n"
+    );
 }
 
 #[test]
@@ -55,27 +89,49 @@ fn stale_and_lying_statuses_never_pass_for_success() {
     );
     let run = |verb: &str, name: &str| cluster.flink(&[verb, name, "--yes", "--timeout=5s"]);
 
-    run("suspend", "stop-fails").exits(1).says("could not stop it");
+    run("suspend", "stop-fails")
+        .exits(1)
+        .says("could not stop it");
     eventually("the request is withdrawn", || {
         cluster.get(&address(&job("stop-fails")))["spec"] == job("")["spec"]
     });
-    assert_eq!((stage.starts("stop-fails"), stage.running_jobs().len()), (1, 6));
+    assert_eq!(
+        (stage.starts("stop-fails"), stage.running_jobs().len()),
+        (1, 6)
+    );
 
     run("suspend", "stale-savepoint").exits(0);
     run("resume", "stale-savepoint").exits(0);
-    cluster.submit(&["apply"], &[faulty("stale-savepoint")]).exits(0);
-    run("suspend", "stale-savepoint").exits(1).says("no new savepoint").says("left stopped");
+    cluster
+        .submit(&["apply"], &[faulty("stale-savepoint")])
+        .exits(0);
+    run("suspend", "stale-savepoint")
+        .exits(1)
+        .says("no new savepoint")
+        .says("left stopped");
     run("resume", "stale-savepoint").exits(1);
-    assert_eq!(stage.starts("stale-savepoint"), 2, "it must not be started from the stale savepoint");
+    assert_eq!(
+        stage.starts("stale-savepoint"),
+        2,
+        "it must not be started from the stale savepoint"
+    );
 
     run("savepoint", "statistics-lag").exits(0);
-    run("suspend", "statistics-lag").exits(0).never_says("weaker proof");
+    run("suspend", "statistics-lag")
+        .exits(0)
+        .never_says("weaker proof");
 
-    run("suspend", "other-savepoint").exits(1).says("but Flink stopped it at");
+    run("suspend", "other-savepoint")
+        .exits(1)
+        .says("but Flink stopped it at");
     run("suspend", "starts-empty").exits(0);
-    run("resume", "starts-empty").exits(1).says("WITHOUT its state");
+    run("resume", "starts-empty")
+        .exits(1)
+        .says("WITHOUT its state");
     run("suspend", "half-restored").exits(0);
-    run("resume", "half-restored").exits(1).says("not all its tasks run");
+    run("resume", "half-restored")
+        .exits(1)
+        .says("not all its tasks run");
 }
 
 #[test]
@@ -90,20 +146,38 @@ fn without_flink_the_proof_is_weaker_and_says_so() {
             && cluster.get(&address(&job("counter")))["status"]["observedGeneration"] == 2
     });
     for verb in ["savepoint", "suspend", "resume"] {
-        cluster.flink(&[verb, "counter", "--yes"]).exits(0).says("weaker proof");
+        cluster
+            .flink(&[verb, "counter", "--yes"])
+            .exits(0)
+            .says("weaker proof");
     }
-    let snapshots = cluster.list(&Address::new("flink.apache.org/v1beta1", "flinkstatesnapshots"), "");
-    assert_eq!(snapshots[0].at(&["spec", "savepoint", "disposeOnDelete"]), false);
+    let snapshots = cluster.list(
+        &Address::new("flink.apache.org/v1beta1", "flinkstatesnapshots"),
+        "",
+    );
+    assert_eq!(
+        snapshots[0].at(&["spec", "savepoint", "disposeOnDelete"]),
+        false
+    );
     stage.assert_state_kept("counter");
 }
 
 #[test]
 fn a_flink_cluster_whose_stop_fails_keeps_running_with_its_settings() {
-    let job = patched(&fixtures::flink_cluster("counter"), fixtures::fault("stop-fails"));
+    let job = patched(
+        &fixtures::flink_cluster("counter"),
+        fixtures::fault("stop-fails"),
+    );
     let (cluster, stage) = Stage::running(&fixtures::spotify("v0.5.9"), std::slice::from_ref(&job));
-    cluster.flink(&["suspend", "counter", "--yes"]).exits(1).says("savepoint failed");
+    cluster
+        .flink(&["suspend", "counter", "--yes"])
+        .exits(1)
+        .says("savepoint failed");
     assert_eq!(
-        (&cluster.get(&address(&job))["spec"]["job"], stage.running_jobs().len()),
+        (
+            &cluster.get(&address(&job))["spec"]["job"],
+            stage.running_jobs().len()
+        ),
         (&job["spec"]["job"], 1)
     );
 }
@@ -120,11 +194,16 @@ fn a_flink_clusters_stale_status_never_passes_for_a_restore() {
         address(&cluster.store(&json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": pod}})))
     };
     let reference = fixtures::owner_reference(&owner);
-    let (old_manager, foreign) =
-        (batch_job("counter-jobmanager", json!([reference])), batch_job("counter-job-submitter", json!([])));
+    let (old_manager, foreign) = (
+        batch_job("counter-jobmanager", json!([reference])),
+        batch_job("counter-job-submitter", json!([])),
+    );
 
     cluster.flink(&["suspend", "counter", "--yes"]).exits(0);
-    cluster.patch(&address(&job), json!({"spec": {"jobManager": {"ports": {"ui": 1}}}}));
+    cluster.patch(
+        &address(&job),
+        json!({"spec": {"jobManager": {"ports": {"ui": 1}}}}),
+    );
     cluster
         .flink(&["resume", "counter", "--yes", "--timeout=35s"])
         .exits(1)
@@ -133,18 +212,29 @@ fn a_flink_clusters_stale_status_never_passes_for_a_restore() {
     assert!(cluster.get(&old_manager).is_null() && !cluster.get(&foreign).is_null());
 
     fault("");
-    cluster.flink(&["resume", "counter", "--yes"]).exits(0).says("weaker proof");
+    cluster
+        .flink(&["resume", "counter", "--yes"])
+        .exits(0)
+        .says("weaker proof");
     stage.assert_state_kept("counter");
 }
 
 #[test]
 fn a_flink_cluster_resumes_though_its_operator_overwrites_the_savepoint() {
-    let job = patched(&fixtures::flink_cluster("counter"), fixtures::fault("overwrites-status"));
+    let job = patched(
+        &fixtures::flink_cluster("counter"),
+        fixtures::fault("overwrites-status"),
+    );
     let (cluster, stage) = Stage::running(&fixtures::spotify("v0.5.9"), std::slice::from_ref(&job));
     for verb in ["suspend", "resume"] {
-        cluster.flink(&[verb, "counter", "--yes", "--timeout=20s"]).exits(0);
+        cluster
+            .flink(&[verb, "counter", "--yes", "--timeout=20s"])
+            .exits(0);
     }
     stage.assert_state_kept("counter");
     let status = &cluster.get(&address(&job))["status"]["components"]["job"];
-    assert!(status["restartCount"] == 1 && status["finalSavepoint"].is_null(), "{status}");
+    assert!(
+        status["restartCount"] == 1 && status["finalSavepoint"].is_null(),
+        "{status}"
+    );
 }

@@ -43,6 +43,11 @@ fn quickly<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
 }
 
 fn upgrade_to(cluster: &Cluster, release: &[Value], flags: &[&str]) -> Outcome {
-    cluster
-        .flink(&quickly(&[&["upgrade", "-f", &cluster.manifests("release.yaml", release)], flags].concat()))
+    cluster.flink(&quickly(
+        &[
+            &["upgrade", "-f", &cluster.manifests("release.yaml", release)],
+            flags,
+        ]
+        .concat(),
+    ))
 }

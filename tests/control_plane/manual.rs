@@ -23,36 +23,69 @@ fn assert_generated(page: &str, text: &str) {
 fn help(command: &[&str]) -> String {
     let text = plugin(&[command, &["-h"]].concat()).exits(0).stdout;
     assert!(text.contains("Example"), "{command:?} has no example");
-    assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
-    let listed =
-        text.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    assert!(
+        text.lines().all(|line| line.chars().count() <= 80),
+        "{text}"
+    );
+    let listed = text
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .take_while(|line| !line.is_empty());
     let below = listed
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
         .filter(|name| !["help", ""].contains(name));
     let is_shared = |part: &&str| !command.is_empty() && part.starts_with("Connection");
-    let own: Vec<_> = text.trim_end().split("\n\n").filter(|part| !is_shared(part)).collect();
+    let own: Vec<_> = text
+        .trim_end()
+        .split("\n\n")
+        .filter(|part| !is_shared(part))
+        .collect();
     let title = [&["kubectl flink"], command].concat().join(" ");
     format!("## {title}\n\n```text\n{}\n```\n\n", own.join("\n\n"))
-        + &below.map(|name| help(&[command, &[name]].concat())).collect::<String>()
+        + &below
+            .map(|name| help(&[command, &[name]].concat()))
+            .collect::<String>()
 }
 
 #[test]
 fn generated_pages_are_current() {
     assert_generated("commands.md", &format!("{}\n", help(&[]).trim_end()));
-    let verb = |severity, error| if severity == Severity::Error { error } else { "warns" };
+    let verb = |severity, error| {
+        if severity == Severity::Error {
+            error
+        } else {
+            "warns"
+        }
+    };
     let rules = catalogue::ALL.iter().map(|(rule, example)| {
-        format!("| `{}` | {} | {example} | {} |\n", rule.name, verb(rule.severity, "denies"), rule.fix)
+        format!(
+            "| `{}` | {} | {example} | {} |\n",
+            rule.name,
+            verb(rule.severity, "denies"),
+            rule.fix
+        )
     });
     assert_generated(
         "guard.md",
-        &format!("| Rule | | Example | The safe way |\n|---|---|---|---|\n{}", rules.collect::<String>()),
+        &format!(
+            "| Rule | | Example | The safe way |\n|---|---|---|---|\n{}",
+            rules.collect::<String>()
+        ),
     );
     let hazards = flink_engine::operators::all_hazards().map(|(family, rule, when, message)| {
-        format!("| {family} | {when} | `{}` | {} | {message} |\n", rule.name, verb(rule.severity, "blocks"))
+        format!(
+            "| {family} | {when} | `{}` | {} | {message} |\n",
+            rule.name,
+            verb(rule.severity, "blocks")
+        )
     });
     assert_generated(
         "releases.md",
-        &format!("| Family | Going | Rule | | Why |\n|---|---|---|---|---|\n{}", hazards.collect::<String>()),
+        &format!(
+            "| Family | Going | Rule | | Why |\n|---|---|---|---|---|\n{}",
+            hazards.collect::<String>()
+        ),
     );
 }
 
@@ -72,7 +105,10 @@ fn every_command_and_file_in_the_manual_is_understood() {
         .unwrap()
         .map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
     let (folder, mut count) = (tempfile::tempdir().unwrap(), 0);
-    for page in pages.filter(|page| page.ends_with(".md")).chain(["README.md".to_owned()]) {
+    for page in pages
+        .filter(|page| page.ends_with(".md"))
+        .chain(["README.md".to_owned()])
+    {
         for line in blocks(&page, "sh")
             .iter()
             .flat_map(|block| block.lines())
@@ -101,8 +137,14 @@ fn the_commands_of_the_manual_run() {
     cluster.manifests("old/all.yaml", &apache("1.14.0"));
     cluster.manifests("new/all.yaml", &apache("1.15.0"));
     cluster.manifests("jobs/orders.yaml", &[job("orders")]);
-    for (file, image) in [("orders.yaml", "flink:1.20.4"), ("orders-next.yaml", "flink:1.20.5")] {
-        cluster.manifests(file, &[patched(&job("orders"), json!({"spec": {"image": image}}))]);
+    for (file, image) in [
+        ("orders.yaml", "flink:1.20.4"),
+        ("orders-next.yaml", "flink:1.20.5"),
+    ] {
+        cluster.manifests(
+            file,
+            &[patched(&job("orders"), json!({"spec": {"image": image}}))],
+        );
     }
     for (page, index) in [
         ("README.md", 1),
@@ -112,19 +154,37 @@ fn the_commands_of_the_manual_run() {
         ("docs/jobs.md", 0),
         ("docs/jobs.md", 1),
     ] {
-        for line in blocks(page, "sh")[index].lines().filter_map(|line| line.split(" #").next()) {
-            let waits =
-                ["flink upgrade", "flink rollback", "flink rollout"].iter().any(|it| line.contains(it));
-            let asks = waits || ["savepoint ", "suspend", "resume"].iter().any(|it| line.contains(it));
+        for line in blocks(page, "sh")[index]
+            .lines()
+            .filter_map(|line| line.split(" #").next())
+        {
+            let waits = ["flink upgrade", "flink rollback", "flink rollout"]
+                .iter()
+                .any(|it| line.contains(it));
+            let asks = waits
+                || ["savepoint ", "suspend", "resume"]
+                    .iter()
+                    .any(|it| line.contains(it));
             let line = format!(
                 "{line} {} {}",
                 if asks { "--yes" } else { "" },
                 if waits { "--settle=0s" } else { "" }
             );
-            Outcome::of(cluster.command("sh").current_dir(cluster.path("")).args(["-c", &line])).exits(0);
+            Outcome::of(
+                cluster
+                    .command("sh")
+                    .current_dir(cluster.path(""))
+                    .args(["-c", &line]),
+            )
+            .exits(0);
         }
     }
-    let completions = Outcome::of(cluster.command("kubectl-flink").args(["__complete", "suspend", "or"]));
+    let completions =
+        Outcome::of(
+            cluster
+                .command("kubectl-flink")
+                .args(["__complete", "suspend", "or"]),
+        );
     assert!(completions.exits(0).stdout.starts_with("orders"));
 }
 
@@ -132,7 +192,13 @@ fn the_commands_of_the_manual_run() {
 fn kustomize_gives_what_install_does_and_the_server_takes_the_examples() {
     let build = |folder: &str| {
         fixtures::parse(
-            &Outcome::of(program("kubectl").arg("kustomize").arg(repository().join(folder))).exits(0).stdout,
+            &Outcome::of(
+                program("kubectl")
+                    .arg("kustomize")
+                    .arg(repository().join(folder)),
+            )
+            .exits(0)
+            .stdout,
         )
     };
     let sorted = |mut objects: Vec<Value>| {
@@ -140,14 +206,24 @@ fn kustomize_gives_what_install_does_and_the_server_takes_the_examples() {
         objects
     };
     let printed = fixtures::parse(
-        &plugin(&["install", "-o", "yaml", "--image", flink_tests::node::IMAGE]).exits(0).stdout,
+        &plugin(&["install", "-o", "yaml", "--image", flink_tests::node::IMAGE])
+            .exits(0)
+            .stdout,
     );
     assert_eq!(sorted(build("manifests")), sorted(printed));
     let cluster = Cluster::bare();
-    let (issued, rest): (Vec<_>, Vec<_>) =
-        build("manifests/cert-manager").into_iter().partition(|it| it.group() == "cert-manager.io");
+    let (issued, rest): (Vec<_>, Vec<_>) = build("manifests/cert-manager")
+        .into_iter()
+        .partition(|it| it.group() == "cert-manager.io");
     cluster.install(&rest);
-    let pod = &rest.iter().find(|it| it.kind() == "Deployment").unwrap()["spec"]["template"]["spec"];
-    assert!(issued.iter().any(|it| it["spec"]["secretName"] == pod["volumes"][0]["secret"]["secretName"]));
-    cluster.install(&fixtures::read(repository().join("manifests/gitops/hooks.yaml")));
+    let pod =
+        &rest.iter().find(|it| it.kind() == "Deployment").unwrap()["spec"]["template"]["spec"];
+    assert!(
+        issued
+            .iter()
+            .any(|it| it["spec"]["secretName"] == pod["volumes"][0]["secret"]["secretName"])
+    );
+    cluster.install(&fixtures::read(
+        repository().join("manifests/gitops/hooks.yaml"),
+    ));
 }

@@ -37,31 +37,53 @@ fn release(corpus: &Path, name: &str, image: &str) -> Vec<Value> {
     let mut operator = fixtures::operator(image);
     operator.last_mut().unwrap()["spec"]["replicas"] = 0.into();
     let crds = fixtures::read(corpus.join(name).join("crds.yaml"));
-    crds.iter().map(|crd| flink_engine::crd::lift(crd).into_owned()).chain(operator).collect()
+    crds.iter()
+        .map(|crd| flink_engine::crd::lift(crd).into_owned())
+        .chain(operator)
+        .collect()
 }
 
 fn real_apache(corpus: &Path, number: &str) -> Vec<Value> {
-    release(corpus, &format!("apache/{number}"), &format!("apache/flink-kubernetes-operator:{number}"))
+    release(
+        corpus,
+        &format!("apache/{number}"),
+        &format!("apache/flink-kubernetes-operator:{number}"),
+    )
 }
 
 fn upgrade(cluster: &Cluster, release: &[Value], flags: &[&str]) -> Outcome {
     cluster.flink(&quickly(
-        &[&["upgrade", "-f", &cluster.manifests("release.yaml", release), "--no-savepoints"], flags].concat(),
+        &[
+            &[
+                "upgrade",
+                "-f",
+                &cluster.manifests("release.yaml", release),
+                "--no-savepoints",
+            ],
+            flags,
+        ]
+        .concat(),
     ))
 }
 
 /// Runs `work` while a client adds labels to `object` at whichever version answers. Returns it as it is at `version`.
 fn while_written(cluster: &Cluster, object: &Value, version: &str, work: impl FnOnce()) -> Value {
-    let at =
-        |version| address(&patched(object, json!({"apiVersion": format!("{}/{version}", object.group())})));
+    let at = |version| {
+        address(&patched(
+            object,
+            json!({"apiVersion": format!("{}/{version}", object.group())}),
+        ))
+    };
     let done = AtomicBool::new(false);
     let acknowledged: Vec<_> = std::thread::scope(|scope| {
         let write = |label: &String| {
             std::thread::sleep(std::time::Duration::from_millis(40));
             let patch = json!({"metadata": {"labels": {label: "a"}}});
-            [object.version(), version]
-                .into_iter()
-                .any(|version| cluster.call(cluster.api.patch(&at(version), &patch)).is_ok())
+            [object.version(), version].into_iter().any(|version| {
+                cluster
+                    .call(cluster.api.patch(&at(version), &patch))
+                    .is_ok()
+            })
         };
         let done = &done;
         let writer = scope.spawn(move || {
@@ -96,11 +118,23 @@ fn child_of(cluster: &Cluster, owner: &Value) -> Address {
 fn stays_usable(cluster: &Cluster, object: &Value, child: &Address) {
     assert_eq!(cluster.list(&address(object).named(""), "").len(), 1);
     let manifest = json!({"apiVersion": object["apiVersion"], "kind": object.kind(), "metadata": {"name": object.name(), "namespace": "default"}, "spec": object["spec"]});
-    cluster.submit(&["apply", "--server-side"], std::slice::from_ref(&manifest)).exits(0);
-    assert_eq!(cluster.get(child)["metadata"]["ownerReferences"][0]["apiVersion"], object["apiVersion"]);
+    cluster
+        .submit(&["apply", "--server-side"], std::slice::from_ref(&manifest))
+        .exits(0);
+    assert_eq!(
+        cluster.get(child)["metadata"]["ownerReferences"][0]["apiVersion"],
+        object["apiVersion"]
+    );
     // The collector learns of a version up to 30 s late, and would miss an owner that is gone by then.
-    cluster.submit(&["delete", "--cascade=foreground", "--wait=false"], &[manifest]).exits(0);
-    flink_tests::within(120, "the child is collected", || cluster.get(child).is_null().then_some(()));
+    cluster
+        .submit(
+            &["delete", "--cascade=foreground", "--wait=false"],
+            &[manifest],
+        )
+        .exits(0);
+    flink_tests::within(120, "the child is collected", || {
+        cluster.get(child).is_null().then_some(())
+    });
 }
 
 fn with_and_without_the_webhook(scenario: impl Fn(&Path, &Cluster)) {
@@ -125,29 +159,51 @@ fn apache_0_1_0_to_1_15_0_and_retire() {
         cluster.install(std::slice::from_ref(&suspended));
         let new = real_apache(corpus, "1.15.0");
         upgrade(cluster, &new, &[]).exits(1).says("1.14");
-        let spec =
-            cluster.patch(&address(&suspended), json!({"spec": {"flinkVersion": "v1_15"}}))["spec"].take();
+        let spec = cluster.patch(
+            &address(&suspended),
+            json!({"spec": {"flinkVersion": "v1_15"}}),
+        )["spec"]
+            .take();
         let status = json!({"jobManagerDeploymentStatus": "MISSING", "reconciliationStatus": {"success": true, "lastReconciledSpec": spec},
             "jobStatus": {"jobId": "1", "state": "SUSPENDED", "savepointInfo": {"lastSavepoint": {"location": "s3://a/1", "timeStamp": 1}}}});
-        let before =
-            cluster.call(cluster.api.patch_status(&address(&suspended), &json!({"status": status}))).unwrap();
+        let before = cluster
+            .call(
+                cluster
+                    .api
+                    .patch_status(&address(&suspended), &json!({"status": status})),
+            )
+            .unwrap();
         let child = child_of(cluster, &before);
         let after = while_written(cluster, &before, "v1beta1", || {
             upgrade(cluster, &new, &[]).exits(0);
             cluster.flink(&quickly(&["retire"])).exits(0);
         });
-        let record: Value =
-            serde_json::from_str(after.text(&["status", "reconciliationStatus", "lastReconciledSpec"]))
-                .unwrap();
+        let record: Value = serde_json::from_str(after.text(&[
+            "status",
+            "reconciliationStatus",
+            "lastReconciledSpec",
+        ]))
+        .unwrap();
         assert_eq!((&after["spec"], &record["spec"]), (&spec, &spec));
         assert_nothing_lost(&before, &after, [&old, &new]);
-        assert_eq!(after["status"]["jobStatus"]["savepointInfo"], status["jobStatus"]["savepointInfo"]);
-        let shipped = new.iter().find(|it| it.name().starts_with("flinkdeployments.")).unwrap();
+        assert_eq!(
+            after["status"]["jobStatus"]["savepointInfo"],
+            status["jobStatus"]["savepointInfo"]
+        );
+        let shipped = new
+            .iter()
+            .find(|it| it.name().starts_with("flinkdeployments."))
+            .unwrap();
         let live = cluster.get(&address(shipped));
         let schemas = |crd: &Value| {
-            crd.list(&["spec", "versions"]).iter().map(|it| it["schema"].clone()).collect::<Vec<_>>()
+            crd.list(&["spec", "versions"])
+                .iter()
+                .map(|it| it["schema"].clone())
+                .collect::<Vec<_>>()
         };
-        assert!(schemas(&live) == schemas(shipped) && live["spec"]["conversion"]["strategy"] == "None");
+        assert!(
+            schemas(&live) == schemas(shipped) && live["spec"]["conversion"]["strategy"] == "None"
+        );
         assert_eq!(live["status"]["storedVersions"], json!(["v1beta1"]));
         stays_usable(cluster, &after, &child);
     });
@@ -156,11 +212,20 @@ fn apache_0_1_0_to_1_15_0_and_retire() {
 /// Asserts that the stash and the rules together give back all that `before` had.
 fn assert_nothing_lost(before: &Value, after: &Value, [old, new]: [&[Value]; 2]) {
     let crd = |release: &[Value]| {
-        release.iter().filter_map(|it| Crd::new(it).ok()).find(|it| it.kind == before.kind()).unwrap()
+        release
+            .iter()
+            .filter_map(|it| Crd::new(it).ok())
+            .find(|it| it.kind == before.kind())
+            .unwrap()
     };
     let (rules, mut back) = (Rules::builtin(), after.clone());
     let route = rules.route(&crd(new), &crd(old), true, false).unwrap();
-    rules.chain(&route.crd).along(&route).unwrap().catch_up(&mut back, true).unwrap();
+    rules
+        .chain(&route.crd)
+        .along(&route)
+        .unwrap()
+        .catch_up(&mut back, true)
+        .unwrap();
     for part in ["spec", "status"] {
         assert_eq!(patched(&back[part], before[part].clone()), back[part]);
     }
@@ -181,17 +246,28 @@ fn apache_1_15_0_back_to_1_9_0() {
         let nested = json!({"spec": {"flinkVersion": "v1_19", "flinkConfiguration": {"restart-strategy": {"type": "none"}}, "job": {"state": "suspended"}}});
         let manifest = patched(&job("a"), nested);
         cluster.install(std::slice::from_ref(&manifest));
-        let status = json!({"status": reconciled(&manifest, "FINISHED", Some("s3://a/1"))["status"]});
-        let before = cluster.call(cluster.api.patch_status(&address(&manifest), &status)).unwrap();
+        let status =
+            json!({"status": reconciled(&manifest, "FINISHED", Some("s3://a/1"))["status"]});
+        let before = cluster
+            .call(cluster.api.patch_status(&address(&manifest), &status))
+            .unwrap();
         let child = child_of(cluster, &before);
         let after = while_written(cluster, &before, "v1beta1", || {
             drop(upgrade(cluster, &new, &[]).exits(0).says("2 converted"))
         });
         assert_nothing_lost(&before, &after, [&old, &new]);
         assert_nothing_lost(&running, &cluster.get(&address(&running)), [&old, &new]);
-        cluster.kubectl(&["delete", "flinkdeployment/running"]).exits(0);
-        assert_eq!(after["spec"]["flinkConfiguration"]["restart-strategy.type"], "none");
-        assert_eq!(after["status"]["jobStatus"]["savepointInfo"]["lastSavepoint"]["location"], "s3://a/1");
+        cluster
+            .kubectl(&["delete", "flinkdeployment/running"])
+            .exits(0);
+        assert_eq!(
+            after["spec"]["flinkConfiguration"]["restart-strategy.type"],
+            "none"
+        );
+        assert_eq!(
+            after["status"]["jobStatus"]["savepointInfo"]["lastSavepoint"]["location"],
+            "s3://a/1"
+        );
         // Whoever applied the nested key owns the flat one, and removes it by leaving it out.
         cluster.install(&[patched(
             &manifest,
@@ -226,7 +302,11 @@ fn to_spotify_0_6_0(from: &str, image: &str, version: &str, job_status: &Value) 
         let before = cluster.store(&stopped);
         let (child, new) = (
             child_of(cluster, &before),
-            release(corpus, "flinkcluster/spotify-v0.6.0", "spotify/flink-operator:v0.6.0"),
+            release(
+                corpus,
+                "flinkcluster/spotify-v0.6.0",
+                "spotify/flink-operator:v0.6.0",
+            ),
         );
         if version == "v1alpha1" {
             upgrade(cluster, &new, &[]).exits(1).says("--flink-version");
@@ -235,8 +315,14 @@ fn to_spotify_0_6_0(from: &str, image: &str, version: &str, job_status: &Value) 
             drop(upgrade(cluster, &new, &["--flink-version=1.20"]).exits(0))
         });
         assert_nothing_lost(&before, &after, [&old, &new]);
-        assert_eq!(after["status"]["components"]["job"]["savepointLocation"], "s3://a/1");
-        assert_eq!(after["status"]["components"]["taskManager"]["state"], "Deleted");
+        assert_eq!(
+            after["status"]["components"]["job"]["savepointLocation"],
+            "s3://a/1"
+        );
+        assert_eq!(
+            after["status"]["components"]["taskManager"]["state"],
+            "Deleted"
+        );
         stays_usable(cluster, &after, &child);
     });
 }
@@ -254,9 +340,13 @@ fn gcp_v1alpha1_to_spotify_0_6_0() {
 
 #[test]
 fn spotify_0_3_9_to_0_6_0() {
-    let status =
-        json!({"id": "1", "state": "Cancelled", "savepointLocation": "s3://a/1", "finalSavepoint": true});
-    to_spotify_0_6_0("spotify-v0.3.9", "spotify/flink-operator:v0.3.9", "v1beta1", &status);
+    let status = json!({"id": "1", "state": "Cancelled", "savepointLocation": "s3://a/1", "finalSavepoint": true});
+    to_spotify_0_6_0(
+        "spotify-v0.3.9",
+        "spotify/flink-operator:v0.3.9",
+        "v1beta1",
+        &status,
+    );
 }
 
 #[test]
@@ -265,18 +355,29 @@ fn running_jobs_cross_real_crds_with_their_state() {
     let corpus = corpus();
     let apache = ["0.1.0", "1.15.0"].map(|number| real_apache(&corpus, number));
     let spotify = ["v0.3.9", "v0.6.0"].map(|tag| {
-        release(&corpus, &format!("flinkcluster/spotify-{tag}"), &format!("spotify/flink-operator:{tag}"))
+        release(
+            &corpus,
+            &format!("flinkcluster/spotify-{tag}"),
+            &format!("spotify/flink-operator:{tag}"),
+        )
     });
     for (mut releases, job) in [(apache, first_job("a")), (spotify, flink_cluster("a"))] {
-        releases.iter_mut().for_each(|release| release.last_mut().unwrap()["spec"]["replicas"] = 1.into());
+        releases
+            .iter_mut()
+            .for_each(|release| release.last_mut().unwrap()["spec"]["replicas"] = 1.into());
         let (cluster, stage) = Stage::running(&releases[0], std::slice::from_ref(&job));
         let _webhook = Webhook::install(&cluster, &[]);
         let before = cluster.get(&address(&job));
         let after = while_written(&cluster, &before, "v1beta1", || {
-            upgrade(&cluster, &releases[1], &[]).exits(0).says("1 restarted");
+            upgrade(&cluster, &releases[1], &[])
+                .exits(0)
+                .says("1 restarted");
             cluster.flink(&quickly(&["retire"])).exits(0);
         });
-        assert_eq!(patched(&after["spec"], before["spec"].clone()), after["spec"]);
+        assert_eq!(
+            patched(&after["spec"], before["spec"].clone()),
+            after["spec"]
+        );
         stage.assert_state_kept("a");
     }
 }
@@ -308,7 +409,11 @@ fn an_operator_that_we_have_no_rules_for() {
         for before in &objects {
             eventually("it is served", || !cluster.get(&address(before)).is_null());
             let after = cluster.get(&address(before));
-            assert_eq!((after.uid(), &after["spec"]), (before.uid(), &before["spec"]), "{number}");
+            assert_eq!(
+                (after.uid(), &after["spec"]),
+                (before.uid(), &before["spec"]),
+                "{number}"
+            );
         }
     }
 }
@@ -316,13 +421,19 @@ fn an_operator_that_we_have_no_rules_for() {
 #[test]
 fn convert_prints_manifests_for_the_new_release() {
     let folder = tempfile::tempdir().unwrap();
-    let [old, crds] = [("old", vec![first_job("a")]), ("crds", apache("1.15.0"))].map(|(name, objects)| {
-        std::fs::write(folder.path().join(name), fixtures::yaml(&objects)).unwrap();
-        folder.path().join(name).display().to_string()
-    });
-    let printed = flink_tests::plugin(&["convert", "-f", &old, "--to", &crds]).exits(0).stdout;
+    let [old, crds] =
+        [("old", vec![first_job("a")]), ("crds", apache("1.15.0"))].map(|(name, objects)| {
+            std::fs::write(folder.path().join(name), fixtures::yaml(&objects)).unwrap();
+            folder.path().join(name).display().to_string()
+        });
+    let printed = flink_tests::plugin(&["convert", "-f", &old, "--to", &crds])
+        .exits(0)
+        .stdout;
     assert_eq!(
         fixtures::parse(&printed),
-        [patched(&first_job("a"), json!({"apiVersion": "flink.apache.org/v1beta1"}))]
+        [patched(
+            &first_job("a"),
+            json!({"apiVersion": "flink.apache.org/v1beta1"})
+        )]
     );
 }

@@ -16,7 +16,8 @@ pub struct Installed<'a> {
 
 fn regrouped(crd: &Value, group: &str) -> Value {
     let mut crd = lift(crd).into_owned();
-    crd["metadata"] = json!({"name": format!("{}.{group}", crd.text(&["spec", "names", "plural"]))});
+    crd["metadata"] =
+        json!({"name": format!("{}.{group}", crd.text(&["spec", "names", "plural"]))});
     crd["spec"]["group"] = group.into();
     remove(&mut crd, &["spec", "conversion"]);
     crd
@@ -27,11 +28,20 @@ impl<'a> Installed<'a> {
     pub fn new(cluster: &'a Cluster, source: &Value) -> Result<Self, String> {
         let crd = regrouped(source, &format!("g{}.example.com", fastrand::u64(..)));
         let address = Address::crds().named(crd.name());
-        cluster.call(cluster.api.create(&address, &crd)).map_err(|error| error.to_string())?;
+        cluster
+            .call(cluster.api.create(&address, &crd))
+            .map_err(|error| error.to_string())?;
         cluster.await_established(crd.name());
-        if let Some(stored) = source["status"].get("storedVersions").filter(|it| !it.list(&[]).is_empty()) {
+        if let Some(stored) = source["status"]
+            .get("storedVersions")
+            .filter(|it| !it.list(&[]).is_empty())
+        {
             cluster
-                .call(cluster.api.patch_status(&address, &json!({"status": {"storedVersions": stored}})))
+                .call(
+                    cluster
+                        .api
+                        .patch_status(&address, &json!({"status": {"storedVersions": stored}})),
+                )
                 .unwrap();
         }
         Ok(Self { cluster, crd })
@@ -54,12 +64,22 @@ impl<'a> Installed<'a> {
     /// The object as a create returns it, or the status of the refusal and its reason.
     pub fn create(&self, object: &Value, validation: &str) -> Result<Value, (u16, String)> {
         let mut object = object.clone();
-        object["apiVersion"] = format!("{}/{}", self.crd.text(&["spec", "group"]), object.version()).into();
-        let namespace = if self.crd["spec"]["scope"] == "Namespaced" { "default" } else { "" };
-        let collection =
-            Address::new(object.text(&["apiVersion"]), self.crd.text(&["spec", "names", "plural"]))
-                .within(namespace);
-        let url = format!("{}?dryRun=All&fieldValidation={validation}", collection.url());
+        object["apiVersion"] =
+            format!("{}/{}", self.crd.text(&["spec", "group"]), object.version()).into();
+        let namespace = if self.crd["spec"]["scope"] == "Namespaced" {
+            "default"
+        } else {
+            ""
+        };
+        let collection = Address::new(
+            object.text(&["apiVersion"]),
+            self.crd.text(&["spec", "names", "plural"]),
+        )
+        .within(namespace);
+        let url = format!(
+            "{}?dryRun=All&fieldValidation={validation}",
+            collection.url()
+        );
         let mut created = self
             .cluster
             .call(self.cluster.api.post_path(&url, &object, "create"))
@@ -84,21 +104,35 @@ impl<'a> Installed<'a> {
 
 impl Drop for Installed<'_> {
     fn drop(&mut self) {
-        let _ = self.cluster.call(self.cluster.api.delete(&Address::crds().named(self.crd.name())));
+        let _ = self.cluster.call(
+            self.cluster
+                .api
+                .delete(&Address::crds().named(self.crd.name())),
+        );
     }
 }
 
-fn losses(sent: Option<&Value>, before: &Value, after: Option<&Value>, into: &mut BTreeSet<&'static str>) {
+fn losses(
+    sent: Option<&Value>,
+    before: &Value,
+    after: Option<&Value>,
+    into: &mut BTreeSet<&'static str>,
+) {
     match (before, after) {
         (_, None) => drop(into.insert(if sent.is_some() { "pruned" } else { "changed" })),
         (Value::Object(fields), Some(after @ Value::Object(_))) => {
-            fields
-                .iter()
-                .for_each(|(key, was)| losses(sent.and_then(|it| it.get(key)), was, after.get(key), into));
+            fields.iter().for_each(|(key, was)| {
+                losses(sent.and_then(|it| it.get(key)), was, after.get(key), into)
+            });
         }
         (Value::Array(items), Some(Value::Array(after))) if items.len() == after.len() => {
             items.iter().enumerate().for_each(|(index, was)| {
-                losses(sent.and_then(|it| it.get(index)), was, after.get(index), into)
+                losses(
+                    sent.and_then(|it| it.get(index)),
+                    was,
+                    after.get(index),
+                    into,
+                )
             });
         }
         _ => into.extend((Some(before) != after).then_some("changed")),
@@ -106,16 +140,28 @@ fn losses(sent: Option<&Value>, before: &Value, after: Option<&Value>, into: &mu
 }
 
 /// Confirms each breaking finding on the server, and returns what it can't confirm.
-pub fn unconfirmed(cluster: &Cluster, old: &Installed<'_>, new: &Value, findings: &[Value]) -> Vec<String> {
+pub fn unconfirmed(
+    cluster: &Cluster,
+    old: &Installed<'_>,
+    new: &Value,
+    findings: &[Value],
+) -> Vec<String> {
     let mut installed = None;
     let mut doubt = |finding: &Value| {
         let (effect, witness) = (finding["effect"].as_str()?, &finding["witness"]);
         if effect == "refused-crd" {
-            return old.refuses(new).is_none().then(|| format!("the server takes the CRD: {finding}"));
+            return old
+                .refuses(new)
+                .is_none()
+                .then(|| format!("the server takes the CRD: {finding}"));
         }
         let before = match old.create(witness, "Strict") {
             Ok(before) => before,
-            Err((_, reason)) => return Some(format!("the old CRD refuses the witness: {reason}: {finding}")),
+            Err((_, reason)) => {
+                return Some(format!(
+                    "the old CRD refuses the witness: {reason}: {finding}"
+                ));
+            }
         };
         let effects = match installed.get_or_insert_with(|| Installed::new(cluster, new)) {
             Ok(new) => new.effects(witness, &before),

@@ -24,16 +24,25 @@ pub fn command(cluster: &Cluster, arguments: &[&str]) -> Command {
 /// Kills a command once it has begun step `step`, and up to `jitter` ms later. False if it had no such step.
 pub fn kill_at(cluster: &Cluster, arguments: &[&str], step: usize, jitter: u64) -> bool {
     // An earlier kill may have come a step late.
-    let begun = |line: &str| line.strip_prefix('[')?.split('/').next()?.parse::<usize>().ok();
-    let Some(process) =
-        Process::until_line(&mut command(cluster, arguments), |line| begun(line) >= Some(step))
-    else {
+    let begun = |line: &str| {
+        line.strip_prefix('[')?
+            .split('/')
+            .next()?
+            .parse::<usize>()
+            .ok()
+    };
+    let Some(process) = Process::until_line(&mut command(cluster, arguments), |line| {
+        begun(line) >= Some(step)
+    }) else {
         return false;
     };
     std::thread::sleep(Duration::from_millis(jitter));
     drop(process);
     // The test of the lock waits for it to run out; these needn't.
-    cluster.patch(&flink_engine::names::lock(), json!({"spec": {"holderIdentity": null}}));
+    cluster.patch(
+        &flink_engine::names::lock(),
+        json!({"spec": {"holderIdentity": null}}),
+    );
     true
 }
 
@@ -58,7 +67,15 @@ impl Scene {
         let (old, jobs) = (release(tags[0]), vec![job("a"), job("b")]);
         let (cluster, stage) = Stage::running(&old, &jobs);
         let file = cluster.manifests("new.yaml", &release(tags[1]));
-        Self { cluster, stage, old, jobs, file, flags, tags }
+        Self {
+            cluster,
+            stage,
+            old,
+            jobs,
+            file,
+            flags,
+            tags,
+        }
     }
 
     fn upgrade(&self) -> Vec<&str> {
@@ -67,19 +84,30 @@ impl Scene {
 
     fn stored(&self, job: &Value) -> Value {
         let at = |version: &str| {
-            self.cluster.get(&Address { api_version: format!("{}/{version}", job.group()), ..address(job) })
+            self.cluster.get(&Address {
+                api_version: format!("{}/{version}", job.group()),
+                ..address(job)
+            })
         };
-        Some(at("v1beta1")).filter(Value::is_object).unwrap_or_else(|| at("v1alpha1"))
+        Some(at("v1beta1"))
+            .filter(Value::is_object)
+            .unwrap_or_else(|| at("v1alpha1"))
     }
 
     fn uids(&self) -> Vec<String> {
-        self.jobs.iter().map(|job| self.stored(job).uid().to_owned()).collect()
+        self.jobs
+            .iter()
+            .map(|job| self.stored(job).uid().to_owned())
+            .collect()
     }
 
     #[track_caller]
     fn assert_whole(&self, tag: &str, uids: &[String], outcome: &Outcome) {
         assert_eq!(
-            (image(&self.cluster).as_str(), &self.cluster.get(&operator())["spec"]["replicas"]),
+            (
+                image(&self.cluster).as_str(),
+                &self.cluster.get(&operator())["spec"]["replicas"]
+            ),
             (tag, &json!(1)),
             "{outcome}"
         );
@@ -92,11 +120,15 @@ impl Scene {
                 (uid.as_str(), State::Running),
                 "{outcome}"
             );
-            let ours = json!({"job": {"podAnnotations": null}, "taskManager": {"deploymentType": null}});
+            let ours =
+                json!({"job": {"podAnnotations": null}, "taskManager": {"deploymentType": null}});
             assert_eq!(patched(&stored["spec"], ours), job["spec"], "{outcome}");
         }
         let latest = self.stage.stops().pop();
-        assert!(latest.is_none_or(|path| history.has(&path)), "a savepoint is not recorded: {history}");
+        assert!(
+            latest.is_none_or(|path| history.has(&path)),
+            "a savepoint is not recorded: {history}"
+        );
     }
 
     /// Starts again from the old release, with new jobs.
@@ -134,10 +166,20 @@ impl Scene {
         }
         for step in (1..).take_while(|_| can_go_back) {
             let before = self.uids();
-            if !kill_at(&self.cluster, &self.upgrade(), step, random.u64(..2) * random.u64(..150)) {
+            if !kill_at(
+                &self.cluster,
+                &self.upgrade(),
+                step,
+                random.u64(..2) * random.u64(..150),
+            ) {
                 break;
             }
-            kill_at(&self.cluster, &["rollback"], random.usize(1..6), random.u64(..100));
+            kill_at(
+                &self.cluster,
+                &["rollback"],
+                random.usize(1..6),
+                random.u64(..100),
+            );
             let outcome = self.cluster.flink(&quickly(&["rollback"])).exits(0);
             self.assert_whole(self.tags[0], &before, &outcome);
         }
@@ -151,8 +193,13 @@ fn a_killed_upgrade_that_restarts_nothing_is_finished_or_undone() {
 
 #[test]
 fn a_killed_upgrade_with_forced_restarts_is_finished_or_undone() {
-    Scene::new(fixtures::spotify, ["v0.5.0", "v0.5.9"], fixtures::flink_cluster, &["--restart=a,b"])
-        .kill_everywhere(true);
+    Scene::new(
+        fixtures::spotify,
+        ["v0.5.0", "v0.5.9"],
+        fixtures::flink_cluster,
+        &["--restart=a,b"],
+    )
+    .kill_everywhere(true);
 }
 
 #[test]
@@ -164,13 +211,24 @@ fn a_killed_upgrade_across_versions_is_finished_or_undone() {
 
 #[test]
 fn a_killed_upgrade_within_a_version_is_finished_or_undone() {
-    let job = |name: &str| patched(&fixtures::job(name), json!({"spec": {"flinkVersion": "v1_19"}}));
+    let job = |name: &str| {
+        patched(
+            &fixtures::job(name),
+            json!({"spec": {"flinkVersion": "v1_19"}}),
+        )
+    };
     Scene::new(apache, ["1.15.0", "1.9.0"], job, &[]).kill_everywhere(true);
 }
 
 #[test]
 fn a_killed_upgrade_that_cannot_go_back_is_finished() {
-    Scene::new(fixtures::spotify, ["v0.4.0", "v0.5.9"], fixtures::flink_cluster, &[]).kill_everywhere(false);
+    Scene::new(
+        fixtures::spotify,
+        ["v0.4.0", "v0.5.9"],
+        fixtures::flink_cluster,
+        &[],
+    )
+    .kill_everywhere(false);
 }
 
 #[test]
@@ -181,7 +239,9 @@ fn a_run_that_is_cut_off_stops_and_is_finished_or_undone() {
 
     let relay = Relay::to(cluster);
     let mut run = Process::until(
-        command(cluster, &scene.upgrade()).arg(SHORT_LOCK).env("KUBECONFIG", &relay.kubeconfig),
+        command(cluster, &scene.upgrade())
+            .arg(SHORT_LOCK)
+            .env("KUBECONFIG", &relay.kubeconfig),
         "] rewrite",
     )
     .unwrap();
@@ -189,48 +249,85 @@ fn a_run_that_is_cut_off_stops_and_is_finished_or_undone() {
     assert_eq!(run.code(), Some(2));
     cluster.flink(&["status"]).says("unfinished at step");
     cluster
-        .flink(&quickly(&["upgrade", "-f", &cluster.manifests("other.yaml", &apache("1.14.0"))]))
+        .flink(&quickly(&[
+            "upgrade",
+            "-f",
+            &cluster.manifests("other.yaml", &apache("1.14.0")),
+        ]))
         .exits(1)
         .says("is unfinished");
-    scene.assert_whole("0.1.0", &uids, &cluster.flink(&quickly(&["rollback"])).exits(0));
+    scene.assert_whole(
+        "0.1.0",
+        &uids,
+        &cluster.flink(&quickly(&["rollback"])).exits(0),
+    );
 
-    let mut run = Process::until(&mut command(cluster, &scene.upgrade()), "] stop the operator").unwrap();
+    let mut run = Process::until(
+        &mut command(cluster, &scene.upgrade()),
+        "] stop the operator",
+    )
+    .unwrap();
     webhook.process = None;
     assert_eq!(run.code(), Some(2));
     webhook.restart(cluster);
-    scene.assert_whole("1.15.0", &uids, &cluster.flink(&quickly(&scene.upgrade())).exits(0));
+    scene.assert_whole(
+        "1.15.0",
+        &uids,
+        &cluster.flink(&quickly(&scene.upgrade())).exits(0),
+    );
 }
 
 #[test]
 fn two_runs_never_overlap_and_ctrl_c_stops_at_a_safe_point() {
     let scene = Scene::new(apache, ["0.1.0", "1.15.0"], fixtures::first_job, &[]);
     let cluster = &scene.cluster;
-    let mut sleeper =
-        Process::until(command(cluster, &scene.upgrade()).arg(SHORT_LOCK), "] take a safety").unwrap();
+    let mut sleeper = Process::until(
+        command(cluster, &scene.upgrade()).arg(SHORT_LOCK),
+        "] take a safety",
+    )
+    .unwrap();
     sleeper.signal("STOP");
 
     let mut second = Process::until(
-        cluster.command("kubectl-flink").args(scene.upgrade()).args(["--yes", "--settle=60s"]),
+        cluster
+            .command("kubectl-flink")
+            .args(scene.upgrade())
+            .args(["--yes", "--settle=60s"]),
         "] stop the operator",
     )
     .unwrap();
     second.signal("INT");
     assert_eq!(second.code(), Some(1));
-    assert_eq!(scene.stage.running_jobs().len(), 2, "it stopped while jobs were down");
+    assert_eq!(
+        scene.stage.running_jobs().len(),
+        2,
+        "it stopped while jobs were down"
+    );
 
     let mut third = Process::until(
-        cluster.command("kubectl-flink").args(scene.upgrade()).args(["--yes", "--settle=60s"]),
+        cluster
+            .command("kubectl-flink")
+            .args(scene.upgrade())
+            .args(["--yes", "--settle=60s"]),
         "] verify",
     )
     .unwrap();
-    cluster.flink(&quickly(&scene.upgrade())).exits(2).says("another run holds the lock");
+    cluster
+        .flink(&quickly(&scene.upgrade()))
+        .exits(2)
+        .says("another run holds the lock");
     let before = cluster.versions();
     sleeper.signal("CONT");
     assert_eq!((sleeper.code(), cluster.versions()), (Some(2), before));
     third.signal("INT");
     assert_eq!(third.code(), Some(1));
-    cluster.flink(&quickly(&scene.upgrade())).exits(0).never_says("Waiting up to");
-    ["a", "b"].iter().for_each(|name| scene.stage.assert_state_kept(name));
+    cluster
+        .flink(&quickly(&scene.upgrade()))
+        .exits(0)
+        .never_says("Waiting up to");
+    ["a", "b"]
+        .iter()
+        .for_each(|name| scene.stage.assert_state_kept(name));
 }
 
 #[test]
@@ -238,7 +335,11 @@ fn a_run_that_renews_late_goes_on_if_nobody_took_its_lock() {
     let scene = Scene::new(apache, ["0.1.0", "1.15.0"], fixtures::first_job, &[]);
     let cluster = &scene.cluster;
     let uids = scene.uids();
-    let mut run = Process::until(command(cluster, &scene.upgrade()).arg(SHORT_LOCK), "] widen").unwrap();
+    let mut run = Process::until(
+        command(cluster, &scene.upgrade()).arg(SHORT_LOCK),
+        "] widen",
+    )
+    .unwrap();
     run.signal("STOP");
     std::thread::sleep(Duration::from_secs(7));
     run.signal("CONT");
@@ -252,13 +353,27 @@ fn old_journals_are_pruned_but_never_the_latest() {
     let release = |number: usize| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "namespace": "default"}, "data": {"n": number.to_string()}});
     for number in 0..23 {
         cluster
-            .flink(&quickly(&["upgrade", "-f", &cluster.manifests("next.yaml", &[release(number)])]))
+            .flink(&quickly(&[
+                "upgrade",
+                "-f",
+                &cluster.manifests("next.yaml", &[release(number)]),
+            ]))
             .exits(0);
     }
     let runs = cluster.flink(&["history", "-o", "json"]).json();
     assert_eq!((&runs[0]["run"], runs.list(&[]).len()), (&json!(4), 20));
-    assert_eq!(cluster.list(&Address::core("secrets"), "kubectl-flink.dev/run").len(), 40);
+    assert_eq!(
+        cluster
+            .list(&Address::core("secrets"), "kubectl-flink.dev/run")
+            .len(),
+        40
+    );
     cluster.flink(&quickly(&["rollback"])).exits(0);
-    eventually("the earlier data is back", || cluster.get(&address(&release(0)))["data"]["n"] == "21");
-    cluster.flink(&quickly(&["rollback"])).exits(0).says("already rolled back");
+    eventually("the earlier data is back", || {
+        cluster.get(&address(&release(0)))["data"]["n"] == "21"
+    });
+    cluster
+        .flink(&quickly(&["rollback"]))
+        .exits(0)
+        .says("already rolled back");
 }

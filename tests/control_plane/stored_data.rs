@@ -16,12 +16,21 @@ const WIDTH_TO_SPAN: &str = "conversions: [{crd: looms.mill.example, from: v1, t
 fn looms(versions: &[(&str, &str)]) -> Value {
     let one = |(name, fields): &(&str, &str)| {
         let fields = value(&fields.replace("TEXT", STRING));
-        fixtures::crd("mill.example", "Loom", name, json!({"spec": {"type": "object", "properties": fields}}))
+        fixtures::crd(
+            "mill.example",
+            "Loom",
+            name,
+            json!({"spec": {"type": "object", "properties": fields}}),
+        )
     };
     let mut crd = one(&versions[0]);
-    let others =
-        versions[1..].iter().map(|it| patched(&one(it)["spec"]["versions"][0], json!({"storage": false})));
-    crd["spec"]["versions"].as_array_mut().unwrap().extend(others);
+    let others = versions[1..]
+        .iter()
+        .map(|it| patched(&one(it)["spec"]["versions"][0], json!({"storage": false})));
+    crd["spec"]["versions"]
+        .as_array_mut()
+        .unwrap()
+        .extend(others);
     crd
 }
 
@@ -40,7 +49,10 @@ fn holding(crd: &Value, object: &Value) -> Cluster {
 fn a_move_of_storage_is_judged_by_what_is_stored() {
     let object = loom("v1beta1", "{yarn: silk, width: wide}");
     let narrow = "{yarn: {type: string, enum: [wool]}}";
-    let cluster = holding(&looms(&[("v1beta1", "{yarn: TEXT, width: TEXT}"), ("v1", narrow)]), &object);
+    let cluster = holding(
+        &looms(&[("v1beta1", "{yarn: TEXT, width: TEXT}"), ("v1", narrow)]),
+        &object,
+    );
     let before = cluster.versions();
     let refused = upgrade_to(&cluster, &[looms(&[("v1", narrow)])], &["-o", "wide"]).exits(1);
     refused
@@ -48,26 +60,45 @@ fn a_move_of_storage_is_judged_by_what_is_stored() {
         .says("default/north: .spec.width")
         .says("error: rejected")
         .never_says("already-invalid");
-    assert_eq!((cluster.versions(), &cluster.get(&address(&object))["spec"]), (before, &object["spec"]));
-    upgrade_to(&cluster, &[looms(&[("v1", "{yarn: TEXT, width: TEXT}")])], &[])
-        .exits(0)
-        .says("1 object judged");
-    assert_eq!(cluster.get(&address(&loom("v1", "{}")))["spec"], object["spec"]);
+    assert_eq!(
+        (cluster.versions(), &cluster.get(&address(&object))["spec"]),
+        (before, &object["spec"])
+    );
+    upgrade_to(
+        &cluster,
+        &[looms(&[("v1", "{yarn: TEXT, width: TEXT}")])],
+        &[],
+    )
+    .exits(0)
+    .says("1 object judged");
+    assert_eq!(
+        cluster.get(&address(&loom("v1", "{}")))["spec"],
+        object["spec"]
+    );
 }
 
 #[test]
 fn a_field_that_only_an_earlier_storage_version_shows_is_judged_too() {
-    let (whole, object) = ("{yarn: TEXT, width: TEXT}", loom("v1beta1", "{yarn: silk, width: wide}"));
+    let (whole, object) = (
+        "{yarn: TEXT, width: TEXT}",
+        loom("v1beta1", "{yarn: silk, width: wide}"),
+    );
     let cluster = holding(&looms(&[("v1beta1", whole)]), &object);
     cluster.install(&[looms(&[("v1", "{yarn: TEXT}"), ("v1beta1", whole)])]);
     let rules = cluster.file("rules.yaml", "guardedGroups: [mill.example]");
     let _webhook = Webhook::install(&cluster, &["--rules", &rules]);
     let in_place = looms(&[("v1", "{yarn: TEXT}"), ("v1beta1", "{yarn: TEXT}")]);
     for target in [looms(&[("v1", "{yarn: TEXT}")]), in_place.clone()] {
-        upgrade_to(&cluster, &[target], &[]).exits(1).says(".spec.width").says("hits default/north");
+        upgrade_to(&cluster, &[target], &[])
+            .exits(1)
+            .says(".spec.width")
+            .says("hits default/north");
     }
     cluster
-        .submit(&["apply", "--server-side", "--force-conflicts"], &[in_place])
+        .submit(
+            &["apply", "--server-side", "--force-conflicts"],
+            &[in_place],
+        )
         .exits(1)
         .says(".spec.width");
     assert_eq!(cluster.get(&address(&object))["spec"], object["spec"]);
@@ -88,20 +119,34 @@ fn the_loss_of_a_conversion_webhook_is_judged_by_what_it_did() {
         ("v2", "{yarn: TEXT, span: TEXT, speed: {type: integer}}"),
         ("v1", "{yarn: TEXT, width: TEXT, speed: TEXT}"),
     ]);
-    let converting =
-        patched(&plain, json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}));
+    let converting = patched(
+        &plain,
+        json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}),
+    );
     cluster.install(std::slice::from_ref(&converting));
     let object = cluster.store(&loom("v1", "{yarn: silk, width: wide, speed: '3'}"));
     let [old, new] = [("old.yaml", &converting), ("new.yaml", &plain)]
         .map(|(name, crd)| cluster.manifests(name, std::slice::from_ref(crd)));
-    cluster.flink(&["check", &old, &new]).exits(1).says("conversion-dropped");
+    cluster
+        .flink(&["check", &old, &new])
+        .exits(1)
+        .says("conversion-dropped");
 
     let refused = upgrade_to(&cluster, std::slice::from_ref(&plain), &[]).exits(1);
-    refused.says(".spec.width is dropped").says(".spec.speed reads back").says("hits default/north");
+    refused
+        .says(".spec.width is dropped")
+        .says(".spec.speed reads back")
+        .says("hits default/north");
     assert_eq!(cluster.get(&address(&object))["spec"], object["spec"]);
-    cluster.patch(&address(&object), json!({"spec": {"width": null, "speed": null}}));
+    cluster.patch(
+        &address(&object),
+        json!({"spec": {"width": null, "speed": null}}),
+    );
     upgrade_to(&cluster, &[plain], &[]).exits(0);
-    assert_eq!(cluster.get(&address(&object))["spec"], json!({"yarn": "silk"}));
+    assert_eq!(
+        cluster.get(&address(&object))["spec"],
+        json!({"yarn": "silk"})
+    );
 }
 
 /// A loom under a CRD with `width`, and the file of one without.
@@ -116,14 +161,24 @@ fn about_to_lose_width() -> (Cluster, Address, String) {
 fn a_field_that_is_set_during_the_prompt_stops_the_run() {
     let (cluster, object, target) = about_to_lose_width();
     let (typed, shown) = (cluster.path("typed"), cluster.path("shown"));
-    let at_terminal = format!("until [ -e {0} ]; do sleep 0.1; done; echo y", typed.display());
-    let at_terminal = format!("({at_terminal}) | script -qfec 'kubectl-flink upgrade -f {target}' /dev/null");
+    let at_terminal = format!(
+        "until [ -e {0} ]; do sleep 0.1; done; echo y",
+        typed.display()
+    );
+    let at_terminal =
+        format!("({at_terminal}) | script -qfec 'kubectl-flink upgrade -f {target}' /dev/null");
     let mut run = Process::logged(cluster.command("sh").args(["-c", &at_terminal]), &shown);
-    eventually("it asks", || std::fs::read_to_string(&shown).unwrap().contains("y/N"));
+    eventually("it asks", || {
+        std::fs::read_to_string(&shown).unwrap().contains("y/N")
+    });
     cluster.patch(&object, json!({"spec": {"width": "wide"}}));
     cluster.file("typed", "");
     assert_eq!(run.code(), Some(1));
-    assert!(std::fs::read_to_string(&shown).unwrap().contains("default/north: .spec.width"));
+    assert!(
+        std::fs::read_to_string(&shown)
+            .unwrap()
+            .contains("default/north: .spec.width")
+    );
     assert_eq!(cluster.get(&object)["spec"]["width"], "wide");
     cluster.flink(&["history"]).exits(0).says("No run");
 }
@@ -147,7 +202,10 @@ fn a_field_that_is_set_after_a_kill_stops_the_resume() {
     let arguments = quickly(&["upgrade", "-f", &target, "--lock-seconds=1"]);
     drop(halted_after(&cluster, &arguments, &["[1/"]));
     cluster.patch(&object, json!({"spec": {"width": "wide"}}));
-    cluster.flink(&arguments).exits(1).says("default/north: .spec.width");
+    cluster
+        .flink(&arguments)
+        .exits(1)
+        .says("default/north: .spec.width");
     assert_eq!(cluster.get(&object)["spec"]["width"], "wide");
     cluster.patch(&object, json!({"spec": {"width": null}}));
     cluster.flink(&arguments).exits(0);
@@ -163,14 +221,19 @@ fn from_the_last_look_on_a_doomed_field_is_refused() {
         &[&arguments[..], &["-v=6"]].concat(),
         &["PUT", "customresourcedefinitions/looms"],
     );
-    let widen = |api: &flink_api::Api| cluster.call(api.patch(&object, &json!({"spec": {"width": "wide"}})));
+    let widen = |api: &flink_api::Api| {
+        cluster.call(api.patch(&object, &json!({"spec": {"width": "wide"}})))
+    };
     eventually("the field is refused", || {
         widen(&cluster.api.dry()).is_err_and(|it| it.to_string().contains("an upgrade is removing"))
     });
     cluster.patch(&object, json!({"spec": {"yarn": "wool"}}));
     drop(run);
     cluster.flink(&quickly(&["rollback"])).exits(0);
-    assert_eq!(cluster.get(&Address::crds().named("looms.mill.example"))["spec"], before);
+    assert_eq!(
+        cluster.get(&Address::crds().named("looms.mill.example"))["spec"],
+        before
+    );
     eventually("the field is taken", || widen(&cluster.api).is_ok());
 }
 
@@ -178,15 +241,28 @@ fn from_the_last_look_on_a_doomed_field_is_refused() {
 fn a_rollback_puts_back_a_field_whose_loss_was_waived() {
     let (cluster, object, target) = about_to_lose_width();
     cluster.patch(&object, json!({"spec": {"width": "wide"}}));
-    let waivers = "waivers: [{rule: pruned, crd: looms.mill.example, path: .spec.width, reason: unused}]";
+    let waivers =
+        "waivers: [{rule: pruned, crd: looms.mill.example, path: .spec.width, reason: unused}]";
     cluster
-        .flink(&quickly(&["upgrade", "-f", &target, "--waivers", &cluster.file("waivers.yaml", waivers)]))
+        .flink(&quickly(&[
+            "upgrade",
+            "-f",
+            &target,
+            "--waivers",
+            &cluster.file("waivers.yaml", waivers),
+        ]))
         .exits(0);
     eventually("a write erases it", || {
         cluster.patch(&object, json!({"spec": {"yarn": "wool"}}))["spec"]["width"].is_null()
     });
-    cluster.flink(&quickly(&["rollback"])).exits(0).says("put back");
-    assert_eq!(cluster.get(&object)["spec"], json!({"yarn": "wool", "width": "wide"}));
+    cluster
+        .flink(&quickly(&["rollback"]))
+        .exits(0)
+        .says("put back");
+    assert_eq!(
+        cluster.get(&object)["spec"],
+        json!({"yarn": "wool", "width": "wide"})
+    );
 }
 
 #[test]
@@ -227,7 +303,10 @@ spec: {policyName: forgetful}
         &[looms(&[("v1", "{yarn: TEXT, span: TEXT}")])],
         &["--rules", &cluster.file("rules.yaml", WIDTH_TO_SPAN)],
     );
-    upgraded.exits(1).says("did not announce").says(".spec.yarn is dropped in default/north");
+    upgraded
+        .exits(1)
+        .says("did not announce")
+        .says(".spec.yarn is dropped in default/north");
     cluster.submit(&["delete"], &policy).exits(0);
     cluster.flink(&quickly(&["rollback"])).exits(0);
     assert_eq!(cluster.get(&address(&object))["spec"], object["spec"]);
@@ -235,26 +314,37 @@ spec: {policyName: forgetful}
 
 /// A job that 1.9 can run too.
 fn job(name: &str) -> Value {
-    patched(&fixtures::job(name), json!({"spec": {"flinkVersion": "v1_19"}}))
+    patched(
+        &fixtures::job(name),
+        json!({"spec": {"flinkVersion": "v1_19"}}),
+    )
 }
 
 fn at_1_15(objects: &[Value]) -> Cluster {
     let cluster = Cluster::bare();
     cluster.install(&apache_crds("1.15.0"));
-    objects.iter().for_each(|object| drop(cluster.store(object)));
+    objects
+        .iter()
+        .for_each(|object| drop(cluster.store(object)));
     cluster
 }
 
 #[test]
 fn the_status_stash_returns_whole_or_not_at_all() {
-    let mut stopped =
-        reconciled(&patched(&job("a"), value("spec: {job: {state: suspended}}")), "FINISHED", None);
+    let mut stopped = reconciled(
+        &patched(&job("a"), value("spec: {job: {state: suspended}}")),
+        "FINISHED",
+        None,
+    );
     let savepoints = "{upgradeSavepointPath: 's3://b/new', savepointInfo: {lastSavepoint: {location: 's3://b/old', timeStamp: 5}}}";
     json_patch::merge(&mut stopped["status"]["jobStatus"], &value(savepoints));
     let cluster = at_1_15(std::slice::from_ref(&stopped));
     upgrade_to(&cluster, &apache_crds("1.9.0"), &[]).exits(0);
     cluster
-        .call(cluster.api.patch_status(&address(&stopped), &value("status: {jobStatus: {jobId: other}}")))
+        .call(cluster.api.patch_status(
+            &address(&stopped),
+            &value("status: {jobStatus: {jobId: other}}"),
+        ))
         .unwrap();
     cluster.flink(&quickly(&["rollback"])).exits(0);
     let job = flink_engine::operators::Job::of(&cluster.get(&address(&stopped))).unwrap();
@@ -282,7 +372,11 @@ fn the_stash_never_beats_an_edit_of_nested_configuration() {
     for (name, interval) in [("edited", json!("60s")), ("cut", Value::Null)] {
         let settings = cluster.get(&address(&job(name)))["spec"]["flinkConfiguration"].take();
         assert_eq!(
-            [&settings["heartbeat"], &settings["heartbeat.interval"], &settings["heartbeat.timeout"]],
+            [
+                &settings["heartbeat"],
+                &settings["heartbeat.interval"],
+                &settings["heartbeat.timeout"]
+            ],
             [&Value::Null, &interval, &json!("9s")]
         );
         assert_eq!(settings["web"]["submit"]["enable"], "false");
@@ -292,13 +386,21 @@ fn the_stash_never_beats_an_edit_of_nested_configuration() {
 #[test]
 fn an_apply_still_removes_a_setting_after_there_and_back() {
     let cluster = at_1_15(&[]);
-    let ways: [(&str, &[&str]); 2] = [("server", &["apply", "--server-side"]), ("client", &["apply"])];
-    ways.iter().for_each(|(name, apply)| drop(cluster.submit(apply, &[nested(name)]).exits(0)));
+    let ways: [(&str, &[&str]); 2] = [
+        ("server", &["apply", "--server-side"]),
+        ("client", &["apply"]),
+    ];
+    ways.iter()
+        .for_each(|(name, apply)| drop(cluster.submit(apply, &[nested(name)]).exits(0)));
     upgrade_to(&cluster, &apache_crds("1.9.0"), &[]).exits(0);
     cluster.flink(&quickly(&["rollback"])).exits(0);
     for (name, apply) in ways {
         let mut next = job(name);
-        set(&mut next, &["spec", "flinkConfiguration", "heartbeat", "timeout"], "9s");
+        set(
+            &mut next,
+            &["spec", "flinkConfiguration", "heartbeat", "timeout"],
+            "9s",
+        );
         cluster.submit(apply, std::slice::from_ref(&next)).exits(0);
         assert_eq!(
             cluster.get(&address(&next))["spec"]["flinkConfiguration"],
@@ -310,19 +412,27 @@ fn an_apply_still_removes_a_setting_after_there_and_back() {
 
 #[test]
 fn a_second_upgrade_and_its_rollback_keep_the_first_conversion() {
-    let cluster =
-        holding(&looms(&[("v1", "{width: TEXT, yarn: TEXT}")]), &loom("v1", "{width: wide, yarn: silk}"));
-    let first =
-        "{crd: looms.mill.example, from: v1, to: v2, steps: [{move: {from: .spec.width, to: .spec.span}}]}";
-    let second =
-        "{crd: looms.mill.example, from: v2, to: v2, steps: [{move: {from: .spec.yarn, to: .spec.thread}}]}";
+    let cluster = holding(
+        &looms(&[("v1", "{width: TEXT, yarn: TEXT}")]),
+        &loom("v1", "{width: wide, yarn: silk}"),
+    );
+    let first = "{crd: looms.mill.example, from: v1, to: v2, steps: [{move: {from: .spec.width, to: .spec.span}}]}";
+    let second = "{crd: looms.mill.example, from: v2, to: v2, steps: [{move: {from: .spec.yarn, to: .spec.thread}}]}";
     let rules = |name, links: &str| cluster.file(name, format!("conversions: [{links}]"));
-    let _webhook =
-        Webhook::install(&cluster, &["--rules", &rules("both.yaml", &format!("{first}, {second}"))]);
+    let _webhook = Webhook::install(
+        &cluster,
+        &[
+            "--rules",
+            &rules("both.yaml", &format!("{first}, {second}")),
+        ],
+    );
     let applies = |version, spec, stored| {
         let manifest = patched(&loom(version, spec), json!({"metadata": {"name": "south"}}));
         eventually("the manifest applies", || {
-            cluster.submit(&["create"], std::slice::from_ref(&manifest)).code == Some(0)
+            cluster
+                .submit(&["create"], std::slice::from_ref(&manifest))
+                .code
+                == Some(0)
         });
         let address = address(&loom("v2", "{}")).named("south");
         assert_eq!(cluster.get(&address)["spec"], value(stored));
@@ -339,7 +449,9 @@ fn a_second_upgrade_and_its_rollback_keep_the_first_conversion() {
         &[looms(&[("v2", "{span: TEXT, thread: TEXT}")])],
         &["--rules", &rules("second.yaml", second)],
     );
-    upgraded.exits(0).says("manifests at v1 are converted on apply");
+    upgraded
+        .exits(0)
+        .says("manifests at v1 are converted on apply");
     applies("v1", "{width: a, yarn: b}", "{span: a, thread: b}");
     applies("v2", "{span: a, yarn: b}", "{span: a, thread: b}");
 
@@ -348,19 +460,34 @@ fn a_second_upgrade_and_its_rollback_keep_the_first_conversion() {
     cluster.flink(&quickly(&["retire"])).exits(0);
     let crd = cluster.get(&Address::crds().named("looms.mill.example"));
     assert_eq!(crd.list(&["spec", "versions"]).len(), 1);
-    assert_eq!(cluster.get(&address(&loom("v2", "{}")))["spec"], value("{span: wide, yarn: silk}"));
+    assert_eq!(
+        cluster.get(&address(&loom("v2", "{}")))["spec"],
+        value("{span: wide, yarn: silk}")
+    );
 }
 
 #[test]
 fn defaults_that_were_never_in_force_do_not_block_the_way_back() {
     let object = loom("v1", "{width: wide}");
     let cluster = holding(&looms(&[("v1", "{yarn: TEXT, width: TEXT}")]), &object);
-    let target = cluster
-        .manifests("new.yaml", &[looms(&[("v1", "{yarn: {type: string, default: wool}, span: TEXT}")])]);
+    let target = cluster.manifests(
+        "new.yaml",
+        &[looms(&[(
+            "v1",
+            "{yarn: {type: string, default: wool}, span: TEXT}",
+        )])],
+    );
     let rules = cluster.file("rules.yaml", WIDTH_TO_SPAN);
     drop(halted_after(
         &cluster,
-        &quickly(&["upgrade", "-f", &target, "--rules", &rules, "--lock-seconds=2"]),
+        &quickly(&[
+            "upgrade",
+            "-f",
+            &target,
+            "--rules",
+            &rules,
+            "--lock-seconds=2",
+        ]),
         &["1 converted"],
     ));
     cluster.flink(&quickly(&["rollback"])).exits(0);
@@ -370,15 +497,31 @@ fn defaults_that_were_never_in_force_do_not_block_the_way_back() {
 #[test]
 fn a_rollback_keeps_an_edit_of_an_object_that_was_not_yet_rewritten() {
     let object = loom("v1", "{width: wide, yarn: silk, dye: red}");
-    let cluster = holding(&looms(&[("v1", "{yarn: TEXT, dye: TEXT, width: TEXT}")]), &object);
-    let target = cluster.manifests("new.yaml", &[looms(&[("v1", "{yarn: TEXT, dye: TEXT, span: TEXT}")])]);
+    let cluster = holding(
+        &looms(&[("v1", "{yarn: TEXT, dye: TEXT, width: TEXT}")]),
+        &object,
+    );
+    let target = cluster.manifests(
+        "new.yaml",
+        &[looms(&[("v1", "{yarn: TEXT, dye: TEXT, span: TEXT}")])],
+    );
     let rules = cluster.file("rules.yaml", WIDTH_TO_SPAN);
     drop(halted_after(
         &cluster,
-        &quickly(&["upgrade", "-f", &target, "--rules", &rules, "--lock-seconds=2"]),
+        &quickly(&[
+            "upgrade",
+            "-f",
+            &target,
+            "--rules",
+            &rules,
+            "--lock-seconds=2",
+        ]),
         &["] rewrite all"],
     ));
-    let edited = cluster.patch(&address(&object), json!({"spec": {"yarn": "wool", "dye": null}}));
+    let edited = cluster.patch(
+        &address(&object),
+        json!({"spec": {"yarn": "wool", "dye": null}}),
+    );
     cluster.flink(&quickly(&["rollback"])).exits(0);
     assert_eq!(cluster.get(&address(&object))["spec"], edited["spec"]);
 }
@@ -386,17 +529,34 @@ fn a_rollback_keeps_an_edit_of_an_object_that_was_not_yet_rewritten() {
 #[test]
 fn joined_rules_keep_each_files_order() {
     let link = |from, to| format!("{{crd: looms.mill.example, from: {from}, to: {to}, steps: []}}");
-    let (first, second, other) =
-        (link("v1", "v2"), link("v2", "v3"), link("v1", "v2").replace("looms", "reels"));
+    let (first, second, other) = (
+        link("v1", "v2"),
+        link("v2", "v3"),
+        link("v1", "v2").replace("looms", "reels"),
+    );
     let file = |links: &[&String]| {
-        format!("conversions: [{}]", links.iter().map(|it| it.as_str()).collect::<Vec<_>>().join(", "))
+        format!(
+            "conversions: [{}]",
+            links
+                .iter()
+                .map(|it| it.as_str())
+                .collect::<Vec<_>>()
+                .join(", ")
+        )
     };
-    for (own, earlier) in
-        [(file(&[&first, &second]), &first), (file(&[&second]), &first), (file(&[&first]), &second)]
-    {
-        let joined =
-            Rules::parse("own", own.as_bytes()).unwrap().joined_with(&file(&[earlier, &other])).unwrap();
-        assert_eq!(joined.chain("looms.mill.example").versions(), ["v1", "v2", "v3"]);
+    for (own, earlier) in [
+        (file(&[&first, &second]), &first),
+        (file(&[&second]), &first),
+        (file(&[&first]), &second),
+    ] {
+        let joined = Rules::parse("own", own.as_bytes())
+            .unwrap()
+            .joined_with(&file(&[earlier, &other]))
+            .unwrap();
+        assert_eq!(
+            joined.chain("looms.mill.example").versions(),
+            ["v1", "v2", "v3"]
+        );
         assert_eq!(joined.chain("reels.mill.example").versions(), ["v1", "v2"]);
     }
 }
@@ -404,13 +564,25 @@ fn joined_rules_keep_each_files_order() {
 #[test]
 fn the_way_back_from_a_wide_crd_stores_objects_at_the_old_version_again() {
     let object = loom("v1beta1", "{yarn: silk}");
-    let cluster =
-        holding(&looms(&[("v1beta1", "{yarn: TEXT, width: TEXT}"), ("v1", "{yarn: TEXT}")]), &object);
+    let cluster = holding(
+        &looms(&[
+            ("v1beta1", "{yarn: TEXT, width: TEXT}"),
+            ("v1", "{yarn: TEXT}"),
+        ]),
+        &object,
+    );
     let target = cluster.manifests("new.yaml", &[looms(&[("v1", "{yarn: TEXT}")])]);
-    let (mut run, _relay) = halted_after(&cluster, &quickly(&["upgrade", "-f", &target]), &["] rewrite all"]);
+    let (mut run, _relay) = halted_after(
+        &cluster,
+        &quickly(&["upgrade", "-f", &target]),
+        &["] rewrite all"],
+    );
     cluster.patch(&address(&object), json!({"spec": {"width": "wide"}}));
     run.signal("CONT");
     assert_eq!(run.code(), Some(1));
     cluster.flink(&["history"]).says("rolled-back");
-    assert_eq!(cluster.get(&address(&object))["spec"], value("{yarn: silk, width: wide}"));
+    assert_eq!(
+        cluster.get(&address(&object))["spec"],
+        value("{yarn: silk, width: wide}")
+    );
 }

@@ -5,7 +5,9 @@ use flink_engine::address::Address;
 use flink_engine::convert::stash::{STASH, STATUS_STASH};
 use flink_engine::names::LAST_APPLIED;
 use flink_engine::object::{Object, remove};
-use flink_tests::fixtures::{self, address, apache_crds, crd, first_job, patched, reconciled, value};
+use flink_tests::fixtures::{
+    self, address, apache_crds, crd, first_job, patched, reconciled, value,
+};
 use flink_tests::{Cluster, Webhook, eventually};
 use serde_json::{Value, json};
 
@@ -44,10 +46,18 @@ spec: {policyName: a, validationActions: [Deny]}
 
 fn widgets(version: &str, spec: &[&str], status: &[&str]) -> Value {
     let texts = |names: &[&str]| {
-        let fields: Value = names.iter().map(|name| (*name, json!({"type": "string"}))).collect();
+        let fields: Value = names
+            .iter()
+            .map(|name| (*name, json!({"type": "string"})))
+            .collect();
         json!({"type": "object", "properties": fields})
     };
-    crd("example.com", "Widget", version, json!({"spec": texts(spec), "status": texts(status)}))
+    crd(
+        "example.com",
+        "Widget",
+        version,
+        json!({"spec": texts(spec), "status": texts(status)}),
+    )
 }
 
 fn widget(version: &str, spec: &str) -> Value {
@@ -68,12 +78,27 @@ impl Scene {
     fn new(apply: &[&str]) -> Self {
         let cluster = Cluster::bare();
         let new = widgets("v2", &["new", "fixed"], &["phase", "added"]);
-        let files = [cluster.manifests("new.yaml", &[new]), cluster.file("rules.yaml", RULES)];
-        cluster.install(&[widgets("v1", &["old", "fixed", "gone"], &["phase", "detail"])]);
+        let files = [
+            cluster.manifests("new.yaml", &[new]),
+            cluster.file("rules.yaml", RULES),
+        ];
+        cluster.install(&[widgets(
+            "v1",
+            &["old", "fixed", "gone"],
+            &["phase", "detail"],
+        )]);
         let webhook = Webhook::install(&cluster, &["--rules", &files[1]]);
-        cluster.submit(apply, &[widget("v1", "{old: a, fixed: b, gone: c}")]).exits(0);
+        cluster
+            .submit(apply, &[widget("v1", "{old: a, fixed: b, gone: c}")])
+            .exits(0);
         let [v1, v2] = ["v1", "v2"].map(|version| address(&widget(version, "{}")));
-        let scene = Self { cluster, webhook, files, v1, v2 };
+        let scene = Self {
+            cluster,
+            webhook,
+            files,
+            v1,
+            v2,
+        };
         scene.write_status(&scene.v1, "{phase: up, detail: d}");
         scene
     }
@@ -91,7 +116,9 @@ impl Scene {
     fn write_status(&self, at: &Address, status: &str) {
         let mut object = self.cluster.get(at);
         object["status"] = value(status);
-        self.cluster.call(self.cluster.api.replace_status(at, &object)).unwrap();
+        self.cluster
+            .call(self.cluster.api.replace_status(at, &object))
+            .unwrap();
     }
 
     fn replace(&self, at: &Address, change: impl FnOnce(&mut Value)) -> flink_api::Result<Value> {
@@ -109,34 +136,76 @@ impl Scene {
     fn assert_owned_after_retire(&self, apply: &[&str]) {
         self.retire();
         let (cluster, live) = (&self.cluster, self.cluster.get(&self.v2));
-        assert!(live.list(&["metadata", "managedFields"]).iter().all(|it| it.version() == "v2"), "{live}");
-        assert!(!live["metadata"]["managedFields"].to_string().contains("owed"), "{live}");
+        assert!(
+            live.list(&["metadata", "managedFields"])
+                .iter()
+                .all(|it| it.version() == "v2"),
+            "{live}"
+        );
+        assert!(
+            !live["metadata"]["managedFields"]
+                .to_string()
+                .contains("owed"),
+            "{live}"
+        );
         assert!(!live.annotation(LAST_APPLIED).contains("stash"), "{live}");
         let rival = ["apply", "--server-side", "--field-manager=rival"];
-        cluster.submit(&rival, &[widget("v2", "{new: z}")]).exits(1).says("conflict").says(".spec.new");
-        cluster.submit(apply, &[widget("v2", "{fixed: b}")]).exits(0);
-        assert_eq!(cluster.get(&self.v2)["spec"], value("{fixed: b}"), "{apply:?}");
+        cluster
+            .submit(&rival, &[widget("v2", "{new: z}")])
+            .exits(1)
+            .says("conflict")
+            .says(".spec.new");
+        cluster
+            .submit(apply, &[widget("v2", "{fixed: b}")])
+            .exits(0);
+        assert_eq!(
+            cluster.get(&self.v2)["spec"],
+            value("{fixed: b}"),
+            "{apply:?}"
+        );
     }
 }
 
 #[test]
 fn a_stash_outlives_careless_clients_and_yields_to_edits() {
     let scene = Scene::converted(&["apply"]);
-    let Scene { cluster, v1, v2, .. } = &scene;
+    let Scene {
+        cluster, v1, v2, ..
+    } = &scene;
     let whole = cluster.get(v1);
-    assert_eq!((&whole["spec"]["gone"], &whole["status"]["detail"]), (&json!("c"), &json!("d")));
+    assert_eq!(
+        (&whole["spec"]["gone"], &whole["status"]["detail"]),
+        (&json!("c"), &json!("d"))
+    );
     let stash = |key| cluster.get(v2).annotation(key).to_owned();
     let (first_spec, first_status) = (stash(STASH), stash(STATUS_STASH));
 
     // A PUT by a client that knows nothing of annotations.
-    scene.replace(v2, |object| drop(remove(object, &["metadata", "annotations"]))).unwrap();
-    assert_eq!((&cluster.get(v1)["spec"], &cluster.get(v1)["status"]), (&whole["spec"], &whole["status"]));
-    let edited = json!({"metadata": {"annotations": {STASH: first_spec.replace("\"c\"", "\"x\"")}}});
-    assert!(cluster.call(cluster.api.patch(v2, &edited)).unwrap_err().to_string().contains("[stash-edited]"));
+    scene
+        .replace(v2, |object| {
+            drop(remove(object, &["metadata", "annotations"]))
+        })
+        .unwrap();
+    assert_eq!(
+        (&cluster.get(v1)["spec"], &cluster.get(v1)["status"]),
+        (&whole["spec"], &whole["status"])
+    );
+    let edited =
+        json!({"metadata": {"annotations": {STASH: first_spec.replace("\"c\"", "\"x\"")}}});
+    assert!(
+        cluster
+            .call(cluster.api.patch(v2, &edited))
+            .unwrap_err()
+            .to_string()
+            .contains("[stash-edited]")
+    );
 
     // A status write through the richer version refreshes the stash, and the main resource can't put another there.
     scene.write_status(v1, "{phase: up, detail: e}");
-    cluster.patch(v2, json!({"metadata": {"annotations": {STATUS_STASH: first_status}}}));
+    cluster.patch(
+        v2,
+        json!({"metadata": {"annotations": {STATUS_STASH: first_status}}}),
+    );
     assert_eq!(cluster.get(v1)["status"], value("{phase: up, detail: e}"));
     // One through the poorer version can't touch annotations, yet what it replaced stays away.
     scene.write_status(v2, "{phase: down, added: f}");
@@ -144,10 +213,18 @@ fn a_stash_outlives_careless_clients_and_yields_to_edits() {
 
     // A write that changes nothing is no edit, and the guard sees those at the old version too.
     let generation = cluster.get(v2)["metadata"]["generation"].take();
-    assert_eq!(cluster.patch(v1, json!({}))["metadata"]["generation"], generation);
+    assert_eq!(
+        cluster.patch(v1, json!({}))["metadata"]["generation"],
+        generation
+    );
     assert_eq!(cluster.get(v2)["status"], value("{phase: down, added: f}"));
-    let refusal = scene.replace(v1, |object| object["spec"]["fixed"] = "other".into()).unwrap_err();
-    assert!(refusal.to_string().contains("[immutable-field]"), "{refusal}");
+    let refusal = scene
+        .replace(v1, |object| object["spec"]["fixed"] = "other".into())
+        .unwrap_err();
+    assert!(
+        refusal.to_string().contains("[immutable-field]"),
+        "{refusal}"
+    );
 }
 
 #[test]
@@ -163,10 +240,18 @@ fn owners_outlast_a_run_that_ends_between_the_writes_of_one_object() {
     let scene = Scene::new(&apply);
     let Scene { cluster, v1, .. } = &scene;
     let policy = fixtures::parse(NO_STATUS_WRITES);
-    let takes_status = || cluster.call(cluster.api.dry().patch_status(v1, &json!({}))).is_ok();
+    let takes_status = || {
+        cluster
+            .call(cluster.api.dry().patch_status(v1, &json!({})))
+            .is_ok()
+    };
     cluster.install(&policy);
     eventually("the policy holds", || !takes_status());
-    cluster.flink(&quickly(&scene.upgrade())).exits(1).says("no status writes").says("rolled back");
+    cluster
+        .flink(&quickly(&scene.upgrade()))
+        .exits(1)
+        .says("no status writes")
+        .says("rolled back");
 
     cluster.submit(&["delete"], &policy).exits(0);
     eventually("the policy is gone", takes_status);
@@ -177,7 +262,9 @@ fn owners_outlast_a_run_that_ends_between_the_writes_of_one_object() {
 #[test]
 fn a_late_write_in_the_old_shape_is_refused_not_dropped() {
     let scene = Scene::new(&["apply"]);
-    let Scene { cluster, v1, v2, .. } = &scene;
+    let Scene {
+        cluster, v1, v2, ..
+    } = &scene;
     let stale = cluster.get(v1);
     // The second step rewrites the objects, so the CRD is wide by then.
     assert!(kill_at(cluster, &scene.upgrade(), 2, 0));
@@ -186,7 +273,12 @@ fn a_late_write_in_the_old_shape_is_refused_not_dropped() {
     cluster.flink(&quickly(&scene.upgrade())).exits(0);
     scene.retire();
     let stale = patched(&stale, json!({"apiVersion": "example.com/v2"}));
-    assert!(cluster.call(cluster.api.replace(v2, &stale)).unwrap_err().is_conflict());
+    assert!(
+        cluster
+            .call(cluster.api.replace(v2, &stale))
+            .unwrap_err()
+            .is_conflict()
+    );
     assert_eq!(cluster.get(v2)["spec"], value("{new: a, fixed: b}"));
 }
 
@@ -201,17 +293,32 @@ fn a_read_that_needs_no_conversion_proves_nothing() {
     let outcome = scene.cluster.flink(&quickly(&scene.upgrade()));
     assert_ne!(outcome.code, Some(0), "{outcome}");
     outcome.says("no conversion rules lead from v2 to v1");
-    assert_eq!(scene.cluster.get(&scene.v2)["spec"], value("{new: a, fixed: b}"));
+    assert_eq!(
+        scene.cluster.get(&scene.v2)["spec"],
+        value("{new: a, fixed: b}")
+    );
 
     scene.cluster.file("rules.yaml", RULES);
-    eventually("it converts", || scene.cluster.call(scene.cluster.api.get(&scene.v1)).is_ok());
+    eventually("it converts", || {
+        scene.cluster.call(scene.cluster.api.get(&scene.v1)).is_ok()
+    });
     scene.cluster.flink(&quickly(&scene.upgrade())).exits(0);
     // With the webhook down, the stored version stays readable, and nothing strips conversion to get at the other.
     scene.webhook.process = None;
-    let (cluster, strip) =
-        (&scene.cluster, json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}}));
+    let (cluster, strip) = (
+        &scene.cluster,
+        json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}}),
+    );
     assert_eq!(cluster.list(&scene.v2.clone().named(""), "").len(), 1);
-    assert!(cluster.call(cluster.api.patch(&Address::crds().named("widgets.example.com"), &strip)).is_err());
+    assert!(
+        cluster
+            .call(
+                cluster
+                    .api
+                    .patch(&Address::crds().named("widgets.example.com"), &strip)
+            )
+            .is_err()
+    );
 }
 
 #[test]
@@ -219,39 +326,79 @@ fn the_record_of_a_later_operator_outlives_an_old_manifest_and_lets_it_go_back()
     let cluster = Cluster::bare();
     cluster.install(&apache_crds("0.1.0"));
     let _webhook = Webhook::install(&cluster, &[]);
-    let old = patched(&first_job("a"), json!({"spec": {"job": {"state": "suspended"}}}));
+    let old = patched(
+        &first_job("a"),
+        json!({"spec": {"job": {"state": "suspended"}}}),
+    );
     cluster.install(std::slice::from_ref(&old));
     cluster
-        .flink(&quickly(&["upgrade", "-f", &cluster.manifests("new.yaml", &apache_crds("1.15.0"))]))
+        .flink(&quickly(&[
+            "upgrade",
+            "-f",
+            &cluster.manifests("new.yaml", &apache_crds("1.15.0")),
+        ]))
         .exits(0);
 
     // The operator's record spells out unset fields, of which 0.1.0 knows only some.
     let mut seen = patched(&old, json!({"apiVersion": "flink.apache.org/v1beta1"}));
-    (seen["spec"]["mode"], seen["spec"]["restartNonce"], seen["spec"]["job"]["allowNonRestoredState"]) =
-        Default::default();
+    (
+        seen["spec"]["mode"],
+        seen["spec"]["restartNonce"],
+        seen["spec"]["job"]["allowNonRestoredState"],
+    ) = Default::default();
     let mut status = reconciled(&seen, "FINISHED", Some("s3://a/1"))["status"].take();
     status["reconciliationStatus"]["lastStableSpec"] =
         status["reconciliationStatus"]["lastReconciledSpec"].clone();
-    let before = cluster.call(cluster.api.patch_status(&address(&seen), &json!({"status": status}))).unwrap();
+    let before = cluster
+        .call(
+            cluster
+                .api
+                .patch_status(&address(&seen), &json!({"status": status})),
+        )
+        .unwrap();
     cluster.install(&[patched(&old, json!({"spec": {"image": "other"}}))]);
     assert_eq!(cluster.get(&address(&seen))["status"], before["status"]);
 
     cluster.flink(&quickly(&["rollback"])).exits(0);
     let status = cluster.get(&address(&old))["status"].take();
-    assert_eq!(status["reconciliationStatus"]["lastReconciledSpec"], old["spec"]);
-    assert_eq!(status["jobStatus"]["savepointInfo"]["lastSavepoint"]["location"], "s3://a/1");
+    assert_eq!(
+        status["reconciliationStatus"]["lastReconciledSpec"],
+        old["spec"]
+    );
+    assert_eq!(
+        status["jobStatus"]["savepointInfo"]["lastSavepoint"]["location"],
+        "s3://a/1"
+    );
 }
 
 #[test]
 fn a_list_outlasts_the_compaction_of_its_snapshot() {
     let cluster = Cluster::with_flags("--etcd-compaction-interval 1s --watch-cache=false");
     let namespaces = Address::core("namespaces");
-    eventually("the server has made its namespaces", || cluster.list(&namespaces, "").len() == 4);
-    let mut listing = cluster.api.pages(&namespaces, Query { page_size: 1, ..Query::ALL });
+    eventually("the server has made its namespaces", || {
+        cluster.list(&namespaces, "").len() == 4
+    });
+    let mut listing = cluster.api.pages(
+        &namespaces,
+        Query {
+            page_size: 1,
+            ..Query::ALL
+        },
+    );
     let mut next = || cluster.call(listing.next()).unwrap();
     let first = next().unwrap();
-    let page = cluster.call(cluster.api.get_path(&format!("{}?limit=1", namespaces.url()), "list")).unwrap();
-    let rest = format!("{}?continue={}", namespaces.url(), page.text(&["metadata", "continue"]));
+    let page = cluster
+        .call(
+            cluster
+                .api
+                .get_path(&format!("{}?limit=1", namespaces.url()), "list"),
+        )
+        .unwrap();
+    let rest = format!(
+        "{}?continue={}",
+        namespaces.url(),
+        page.text(&["metadata", "continue"])
+    );
     eventually("the snapshot is gone", || {
         cluster.patch(
             &namespaces.clone().named("default"),

@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use crate::quickly;
 
 pub fn operator() -> Address {
-    Address::deployments().within("flink-operator").named("flink-operator")
+    Address::deployments()
+        .within("flink-operator")
+        .named("flink-operator")
 }
 
 pub fn image(cluster: &Cluster) -> String {
@@ -22,20 +24,35 @@ pub fn image(cluster: &Cluster) -> String {
 }
 
 fn edit(objects: &mut [Value], kind: &str, patch: Value) {
-    json_patch::merge(objects.iter_mut().find(|it| it.kind() == kind).unwrap(), &patch);
+    json_patch::merge(
+        objects.iter_mut().find(|it| it.kind() == kind).unwrap(),
+        &patch,
+    );
 }
 
 #[test]
 fn a_compatible_upgrade_leaves_every_job_as_it_is() {
-    let stateless = patched(&job("stateless"), json!({"spec": {"job": {"upgradeMode": null}}}));
+    let stateless = patched(
+        &job("stateless"),
+        json!({"spec": {"job": {"upgradeMode": null}}}),
+    );
     let (cluster, stage) = Stage::running(&apache("1.13.0"), &[job("counter"), stateless]);
-    cluster.store(&patched(&job("broken"), json!({"spec": {"image": "missing"}})));
-    eventually("the broken job has a status", || !cluster.get(&address(&job("broken")))["status"].is_null());
+    cluster.store(&patched(
+        &job("broken"),
+        json!({"spec": {"image": "missing"}}),
+    ));
+    eventually("the broken job has a status", || {
+        !cluster.get(&address(&job("broken")))["status"].is_null()
+    });
     let _webhook = Webhook::install(&cluster, &[]);
     let mut release = apache("1.15.0");
     release.push(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a", "namespace": "flink-operator"}, "stringData": {"a": "before"}}));
     cluster.install(&release[release.len() - 1..]);
-    edit(&mut release, "Secret", json!({"stringData": {"a": "hunter2"}}));
+    edit(
+        &mut release,
+        "Secret",
+        json!({"stringData": {"a": "hunter2"}}),
+    );
     edit(
         &mut release,
         "ConfigMap",
@@ -49,24 +66,63 @@ fn a_compatible_upgrade_leaves_every_job_as_it_is() {
         .never_says("hunter2")
         .never_says("aHVudGVyMg")
         .json();
-    let actions: Vec<_> = plan.list(&["steps"]).iter().map(|step| step.text(&["action"])).collect();
+    let actions: Vec<_> = plan
+        .list(&["steps"])
+        .iter()
+        .map(|step| step.text(&["action"]))
+        .collect();
     assert_eq!(
         actions,
-        ["observe", "prove-images", "savepoint", "apply", "apply", "apply", "await-operator", "verify"]
+        [
+            "observe",
+            "prove-images",
+            "savepoint",
+            "apply",
+            "apply",
+            "apply",
+            "await-operator",
+            "verify"
+        ]
     );
-    assert!(plan.list(&["jobs"]).iter().all(|job| job["outcome"] == "untouched"), "{plan}");
-    cluster.flink(&["upgrade", "-f", &file]).exits(2).says("--yes").says("job-unhealthy");
+    assert!(
+        plan.list(&["jobs"])
+            .iter()
+            .all(|job| job["outcome"] == "untouched"),
+        "{plan}"
+    );
+    cluster
+        .flink(&["upgrade", "-f", &file])
+        .exits(2)
+        .says("--yes")
+        .says("job-unhealthy");
     assert_eq!(cluster.versions(), before);
 
     // Status churn leaves the digest as it is; an edit doesn't.
     let approve = |digest: &Value| {
-        cluster.flink(&["upgrade", "-f", &file, "--settle=0s", "--approve", digest.text(&[])])
+        cluster.flink(&[
+            "upgrade",
+            "-f",
+            &file,
+            "--settle=0s",
+            "--approve",
+            digest.text(&[]),
+        ])
     };
-    cluster.patch(&address(&job("stateless")), json!({"spec": {"job": {"savepointTriggerNonce": 1}}}));
-    approve(&plan["digest"]).exits(1).says("no longer the one approved");
-    let plan = cluster.flink(&["upgrade", "-f", &file, "--dry-run", "-o", "json"]).json();
+    cluster.patch(
+        &address(&job("stateless")),
+        json!({"spec": {"job": {"savepointTriggerNonce": 1}}}),
+    );
+    approve(&plan["digest"])
+        .exits(1)
+        .says("no longer the one approved");
+    let plan = cluster
+        .flink(&["upgrade", "-f", &file, "--dry-run", "-o", "json"])
+        .json();
     cluster
-        .call(cluster.api.patch_status(&address(&job("counter")), &json!({"status": {"error": "churn"}})))
+        .call(cluster.api.patch_status(
+            &address(&job("counter")),
+            &json!({"status": {"error": "churn"}}),
+        ))
         .unwrap();
     approve(&plan["digest"])
         .exits(0)
@@ -74,22 +130,39 @@ fn a_compatible_upgrade_leaves_every_job_as_it_is() {
         .says("default/counter: saved to")
         .never_says("default/stateless: saved");
 
-    assert_eq!((image(&cluster), stage.starts("counter")), ("1.15.0".to_owned(), 1));
-    assert!(cluster.get(&Address::crds().named("flinkbluegreendeployments.flink.apache.org")).is_object());
-    assert!(cluster.list(&Address::core("pods"), "kubectl-flink.dev/probe").is_empty());
+    assert_eq!(
+        (image(&cluster), stage.starts("counter")),
+        ("1.15.0".to_owned(), 1)
+    );
+    assert!(
+        cluster
+            .get(&Address::crds().named("flinkbluegreendeployments.flink.apache.org"))
+            .is_object()
+    );
+    assert!(
+        cluster
+            .list(&Address::core("pods"), "kubectl-flink.dev/probe")
+            .is_empty()
+    );
     cluster
         .flink(&["history"])
         .exits(0)
         .says("done upgrade, 1.13.0 -> 1.15.0")
         .says("default/counter safety file:/state/savepoints/");
-    cluster.flink(&["history", "1", "--backup"]).exits(0).says("name: stateless");
+    cluster
+        .flink(&["history", "1", "--backup"])
+        .exits(0)
+        .says("name: stateless");
     cluster
         .flink(&["status"])
         .exits(0)
         .says("Apache operator 1.15.0")
         .says("Webhook: answers")
         .says("default/counter FlinkDeployment running file:/state");
-    cluster.flink(&quickly(&["upgrade", "-f", &file])).exits(0).says("Nothing to do");
+    cluster
+        .flink(&quickly(&["upgrade", "-f", &file]))
+        .exits(0)
+        .says("Nothing to do");
 }
 
 #[test]
@@ -98,8 +171,10 @@ fn what_the_old_release_owned_goes_and_what_others_own_stays() {
     let _stage = Stage::on(&cluster);
     let hook = json!({"name": "a.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": {"url": "https://127.0.0.1:1/a", "caBundle": "Cg=="}});
     let hooks = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "theirs"}, "webhooks": [hook]});
-    let (mut old, new) =
-        ([apache("1.14.0"), vec![hooks.clone()]].concat(), [apache("1.15.0"), vec![hooks.clone()]].concat());
+    let (mut old, new) = (
+        [apache("1.14.0"), vec![hooks.clone()]].concat(),
+        [apache("1.15.0"), vec![hooks.clone()]].concat(),
+    );
     let containers = json!([{"name": "manager", "image": "flink-kubernetes-operator:1.14.0", "args": ["operator"], "ports": [{"containerPort": 8080}]}, {"name": "proxy", "image": "proxy"}]);
     edit(
         &mut old,
@@ -110,7 +185,11 @@ fn what_the_old_release_owned_goes_and_what_others_own_stays() {
     let ca = base64_of(&cluster, "api-ca.crt");
     let crd = Address::crds().named("flinkdeployments.flink.apache.org");
 
-    for installer in [&["apply"][..], &["apply", "--server-side"], &["create", "--field-manager=terraform"]] {
+    for installer in [
+        &["apply"][..],
+        &["apply", "--server-side"],
+        &["create", "--field-manager=terraform"],
+    ] {
         cluster.submit(installer, &old).exits(0);
         let conversion = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1/convert", "caBundle": ca}}});
         cluster.patch(&crd, json!({"spec": {"conversion": conversion}}));
@@ -120,7 +199,15 @@ fn what_the_old_release_owned_goes_and_what_others_own_stays() {
         );
         let injected = r#"{"metadata":{"labels":{"team":"ads"}},"spec":{"template":{"spec":{"containers":[{"name":"mesh","image":"mesh"},{"name":"proxy","image":"proxy:2"}]}}}}"#;
         cluster
-            .kubectl(&["-n", "flink-operator", "patch", "deployment", "flink-operator", "-p", injected])
+            .kubectl(&[
+                "-n",
+                "flink-operator",
+                "patch",
+                "deployment",
+                "flink-operator",
+                "-p",
+                injected,
+            ])
             .exits(0);
 
         cluster.flink(&quickly(&["upgrade", "-f", &file])).exits(0);
@@ -132,27 +219,43 @@ fn what_the_old_release_owned_goes_and_what_others_own_stays() {
             .collect();
         assert_eq!(names, [("operator", 0), ("mesh", 0)], "{installer:?}");
         assert_eq!(
-            (&deployment["spec"]["strategy"], &deployment["metadata"]["labels"]),
+            (
+                &deployment["spec"]["strategy"],
+                &deployment["metadata"]["labels"]
+            ),
             (&json!({"type": "Recreate"}), &json!({"team": "ads"}))
         );
         assert_eq!(cluster.get(&crd)["spec"]["conversion"], conversion);
-        assert_eq!(cluster.get(&address(&hooks))["webhooks"][0]["clientConfig"]["caBundle"], ca);
-        cluster.flink(&quickly(&["upgrade", "-f", &file])).exits(0).says("Nothing to do");
+        assert_eq!(
+            cluster.get(&address(&hooks))["webhooks"][0]["clientConfig"]["caBundle"],
+            ca
+        );
+        cluster
+            .flink(&quickly(&["upgrade", "-f", &file]))
+            .exits(0)
+            .says("Nothing to do");
 
         old.retain(|it| it.kind() != "Namespace");
         cluster
             .submit(
                 &["delete"],
-                &new.iter().filter(|it| it.kind() != "Namespace").cloned().collect::<Vec<_>>(),
+                &new.iter()
+                    .filter(|it| it.kind() != "Namespace")
+                    .cloned()
+                    .collect::<Vec<_>>(),
             )
             .exits(0);
     }
 }
 
 fn base64_of(cluster: &Cluster, file: &str) -> String {
-    flink_tests::Outcome::of(std::process::Command::new("base64").arg("-w0").arg(cluster.path(file)))
-        .exits(0)
-        .stdout
+    flink_tests::Outcome::of(
+        std::process::Command::new("base64")
+            .arg("-w0")
+            .arg(cluster.path(file)),
+    )
+    .exits(0)
+    .stdout
 }
 
 #[test]
@@ -160,7 +263,15 @@ fn a_release_that_cannot_run_leaves_the_old_one_and_its_jobs() {
     let (cluster, stage) = Stage::running(&apache("1.14.0"), &[job("counter"), job("other")]);
     let upgrade = |tag: &str, flags: &[&str]| {
         cluster.flink(&quickly(
-            &[&["upgrade", "-f", &cluster.manifests("new.yaml", &apache(tag))], flags].concat(),
+            &[
+                &[
+                    "upgrade",
+                    "-f",
+                    &cluster.manifests("new.yaml", &apache(tag)),
+                ],
+                flags,
+            ]
+            .concat(),
         ))
     };
     let (generation, crd) = (
@@ -169,15 +280,37 @@ fn a_release_that_cannot_run_leaves_the_old_one_and_its_jobs() {
     );
     let schema = cluster.get(&crd)["spec"].clone();
 
-    upgrade("1.15.0-missing", &[]).exits(1).says("can't be pulled").says("Nothing was changed");
-    cluster.patch(&address(&job("counter")), fixtures::fault("savepoint-fails"));
-    upgrade("1.15.0", &[]).exits(1).says("No space left on device").says("Nothing was changed");
-    assert_eq!(cluster.get(&operator())["metadata"]["generation"], generation);
-    cluster.patch(&address(&job("counter")), json!({"metadata": {"annotations": null}}));
-
-    upgrade("1.15.0-crashing", &[]).exits(1).says("keeps crashing").says("was rolled back");
+    upgrade("1.15.0-missing", &[])
+        .exits(1)
+        .says("can't be pulled")
+        .says("Nothing was changed");
+    cluster.patch(
+        &address(&job("counter")),
+        fixtures::fault("savepoint-fails"),
+    );
+    upgrade("1.15.0", &[])
+        .exits(1)
+        .says("No space left on device")
+        .says("Nothing was changed");
     assert_eq!(
-        (image(&cluster), stage.starts("counter"), &cluster.get(&crd)["spec"]),
+        cluster.get(&operator())["metadata"]["generation"],
+        generation
+    );
+    cluster.patch(
+        &address(&job("counter")),
+        json!({"metadata": {"annotations": null}}),
+    );
+
+    upgrade("1.15.0-crashing", &[])
+        .exits(1)
+        .says("keeps crashing")
+        .says("was rolled back");
+    assert_eq!(
+        (
+            image(&cluster),
+            stage.starts("counter"),
+            &cluster.get(&crd)["spec"]
+        ),
         ("1.14.0".to_owned(), 1, &schema)
     );
 
@@ -194,7 +327,9 @@ fn a_release_that_cannot_run_leaves_the_old_one_and_its_jobs() {
 
     let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "full", "namespace": "flink-operator"}, "spec": {"hard": {"pods": "1"}}});
     cluster.store(&quota);
-    eventually("the quota counts", || cluster.get(&address(&quota))["status"]["used"]["pods"] == "1");
+    eventually("the quota counts", || {
+        cluster.get(&address(&quota))["status"]["used"]["pods"] == "1"
+    });
     upgrade("1.15.0", &["--dry-run"])
         .exits(0)
         .says("no probe pod can run")
@@ -207,13 +342,23 @@ fn jobs_that_must_restart_are_stopped_first_and_restored_after_a_canary() {
     let jobs = ["a", "b", "c", "resting"].map(fixtures::flink_cluster);
     let (cluster, stage) = Stage::running(&fixtures::spotify("v0.4.0"), &jobs);
     cluster.flink(&["suspend", "resting", "--yes"]).exits(0);
-    let unsaved =
-        patched(&fixtures::flink_cluster("unsaved"), json!({"spec": {"job": {"savepointsDir": null}}}));
-    let sick = patched(&fixtures::flink_cluster("sick"), json!({"spec": {"image": {"name": "missing"}}}));
+    let unsaved = patched(
+        &fixtures::flink_cluster("unsaved"),
+        json!({"spec": {"job": {"savepointsDir": null}}}),
+    );
+    let sick = patched(
+        &fixtures::flink_cluster("sick"),
+        json!({"spec": {"image": {"name": "missing"}}}),
+    );
     stage.run(&cluster, std::slice::from_ref(&unsaved));
     cluster.store(&sick);
-    eventually("the sick job has a status", || !cluster.get(&address(&sick))["status"].is_null());
-    let (file, before) = (cluster.manifests("new.yaml", &fixtures::spotify("v0.5.9")), cluster.versions());
+    eventually("the sick job has a status", || {
+        !cluster.get(&address(&sick))["status"].is_null()
+    });
+    let (file, before) = (
+        cluster.manifests("new.yaml", &fixtures::spotify("v0.5.9")),
+        cluster.versions(),
+    );
     cluster
         .flink(&quickly(&["upgrade", "-f", &file]))
         .exits(1)
@@ -228,11 +373,21 @@ fn jobs_that_must_restart_are_stopped_first_and_restored_after_a_canary() {
         .exits(0)
         .says("restore default/a first, as a canary")
         .says("still stopped");
-    assert!(done.stderr.find("default/c: stopped") < done.stderr.find("write the operator"), "{done}");
+    assert!(
+        done.stderr.find("default/c: stopped") < done.stderr.find("write the operator"),
+        "{done}"
+    );
     for name in ["a", "b", "c"] {
         stage.assert_state_kept(name);
         let object = cluster.get(&address(&fixtures::flink_cluster(name)));
-        assert_eq!((stage.starts(name), object.annotation("kubectl-flink.dev/stopped")), (2, ""), "{done}");
+        assert_eq!(
+            (
+                stage.starts(name),
+                object.annotation("kubectl-flink.dev/stopped")
+            ),
+            (2, ""),
+            "{done}"
+        );
         assert!(
             object["spec"]["job"]["fromSavepoint"].is_null()
                 && object["spec"]["job"]["cleanupPolicy"].is_null(),
@@ -242,16 +397,26 @@ fn jobs_that_must_restart_are_stopped_first_and_restored_after_a_canary() {
     assert_eq!(stage.starts("resting"), 1);
     cluster.flink(&["resume", "resting", "--yes"]).exits(0);
     stage.assert_state_kept("resting");
-    cluster.flink(&quickly(&["rollback"])).exits(1).says("may start it without its state");
+    cluster
+        .flink(&quickly(&["rollback"]))
+        .exits(1)
+        .says("may start it without its state");
 }
 
 #[test]
 fn session_jobs_are_suspended_before_their_cluster_and_resumed_after() {
-    let (cluster, stage) = Stage::running(&apache("1.14.0"), &fixtures::session("shared", "tenant"));
+    let (cluster, stage) =
+        Stage::running(&apache("1.14.0"), &fixtures::session("shared", "tenant"));
     let file = cluster.manifests("new.yaml", &apache("1.15.0"));
-    let done = cluster.flink(&quickly(&["upgrade", "-f", &file, "--restart", "shared"])).exits(0);
-    let order = ["default/tenant: stopped", "default/shared: running", "default/tenant: running from"]
-        .map(|line| done.stderr.find(line).unwrap());
+    let done = cluster
+        .flink(&quickly(&["upgrade", "-f", &file, "--restart", "shared"]))
+        .exits(0);
+    let order = [
+        "default/tenant: stopped",
+        "default/shared: running",
+        "default/tenant: running from",
+    ]
+    .map(|line| done.stderr.find(line).unwrap());
     assert!(order.is_sorted(), "{done}");
     stage.assert_state_kept("tenant");
 
@@ -270,28 +435,75 @@ fn what_cannot_run_says_why_and_writes_nothing() {
     cluster.install(&apache("1.14.0"));
     let file = cluster.manifests("new.yaml", &apache("1.15.0"));
     let mut webhook = Webhook::install(&cluster, &[]);
-    cluster.kubectl(&["create", "clusterrole", "reader", "--verb=get,list", "--resource=*.*"]).exits(0);
     cluster
-        .kubectl(&["create", "clusterrolebinding", "reader", "--clusterrole=reader", "--user=reader"])
+        .kubectl(&[
+            "create",
+            "clusterrole",
+            "reader",
+            "--verb=get,list",
+            "--resource=*.*",
+        ])
+        .exits(0);
+    cluster
+        .kubectl(&[
+            "create",
+            "clusterrolebinding",
+            "reader",
+            "--clusterrole=reader",
+            "--user=reader",
+        ])
         .exits(0);
     let before = cluster.versions();
     let fails = |outcome: flink_tests::Outcome, cause: &str, next: &str| {
         let outcome = outcome.exits(2).says(cause).says(next);
-        assert_eq!((outcome.stderr.matches("error:").count(), outcome.stdout.as_str()), (1, ""), "{outcome}");
+        assert_eq!(
+            (
+                outcome.stderr.matches("error:").count(),
+                outcome.stdout.as_str()
+            ),
+            (1, ""),
+            "{outcome}"
+        );
     };
-    let upgrade = |flags: &[&str]| cluster.flink(&[&["upgrade", "--yes", "-f", &file], flags].concat());
-    fails(plugin(&["upgrade", "-f", &file, "--yes"]), "no cluster", "KUBECONFIG");
-    fails(upgrade(&["--server", "https://127.0.0.1:1"]), "refused", "cluster is up");
+    let upgrade =
+        |flags: &[&str]| cluster.flink(&[&["upgrade", "--yes", "-f", &file], flags].concat());
+    fails(
+        plugin(&["upgrade", "-f", &file, "--yes"]),
+        "no cluster",
+        "KUBECONFIG",
+    );
+    fails(
+        upgrade(&["--server", "https://127.0.0.1:1"]),
+        "refused",
+        "cluster is up",
+    );
     let a_job = cluster.manifests("job.yaml", &[job("a")]);
-    fails(cluster.flink(&["upgrade", "--yes", "-f", &a_job]), "no CRD and no operator", "rollout");
+    fails(
+        cluster.flink(&["upgrade", "--yes", "-f", &a_job]),
+        "no CRD and no operator",
+        "rollout",
+    );
     let elsewhere = cluster.file(
         "elsewhere.yaml",
         fixtures::yaml(&apache("1.15.0")).replace("namespace: flink-operator", "namespace: absent"),
     );
-    let refusal = cluster.flink(&["upgrade", "--yes", "-f", &elsewhere]).exits(1);
-    assert_eq!(refusal.stdout.matches("Namespace absent does not exist").count(), 1, "{refusal}");
+    let refusal = cluster
+        .flink(&["upgrade", "--yes", "-f", &elsewhere])
+        .exits(1);
+    assert_eq!(
+        refusal
+            .stdout
+            .matches("Namespace absent does not exist")
+            .count(),
+        1,
+        "{refusal}"
+    );
     fails(upgrade(&["--token", "wrong"]), "Unauthorized", "Log in");
-    fails(upgrade(&["--as", "nobody"]), "cannot list", "Ask for this right");
+    fails(
+        upgrade(&["--as", "nobody"]),
+        "cannot list",
+        "Ask for this right",
+    );
     fails(upgrade(&["--as", "reader"]), "cannot update", "this right");
     fails(
         upgrade(&["-f", &cluster.file("values.yaml", "replicas: 1\n")]),
@@ -303,7 +515,11 @@ fn what_cannot_run_says_why_and_writes_nothing() {
         .exits(0)
         .says("you may not update customresourcedefinitions");
     webhook.process = None;
-    fails(upgrade(&[]), "installed but does not answer", "kubectl flink uninstall");
+    fails(
+        upgrade(&[]),
+        "installed but does not answer",
+        "kubectl flink uninstall",
+    );
     assert_eq!(cluster.versions(), before);
 
     cluster.flink(&["uninstall"]).exits(0);
@@ -318,7 +534,12 @@ fn what_cannot_run_says_why_and_writes_nothing() {
         })
         .collect();
     cluster
-        .flink(&["upgrade", "--yes", "-f", &cluster.manifests("second.yaml", &elsewhere)])
+        .flink(&[
+            "upgrade",
+            "--yes",
+            "-f",
+            &cluster.manifests("second.yaml", &elsewhere),
+        ])
         .exits(1)
         .says("No webhook is installed")
         .says("second-operator");
@@ -328,12 +549,25 @@ fn what_cannot_run_says_why_and_writes_nothing() {
 fn the_shipped_roles_are_enough() {
     let (cluster, stage) = Stage::running(&apache("0.1.0"), &[fixtures::first_job("counter")]);
     cluster
-        .kubectl(&["apply", "-k", &flink_tests::repository().join("manifests/roles").display().to_string()])
+        .kubectl(&[
+            "apply",
+            "-k",
+            &flink_tests::repository()
+                .join("manifests/roles")
+                .display()
+                .to_string(),
+        ])
         .exits(0);
     for role in ["planner", "upgrader"] {
         let (name, user) = (format!("kubectl-flink-{role}"), format!("--user={role}"));
         cluster
-            .kubectl(&["create", "clusterrolebinding", role, &format!("--clusterrole={name}"), &user])
+            .kubectl(&[
+                "create",
+                "clusterrolebinding",
+                role,
+                &format!("--clusterrole={name}"),
+                &user,
+            ])
             .exits(0);
         for namespace in ["kubectl-flink", "flink-operator"] {
             cluster
@@ -351,11 +585,22 @@ fn the_shipped_roles_are_enough() {
     }
     let file = cluster.manifests("new.yaml", &apache("1.15.0"));
     let plan = cluster
-        .flink(&["upgrade", "-f", &file, "--dry-run", "-o", "json", "--as", "planner"])
+        .flink(&[
+            "upgrade",
+            "-f",
+            &file,
+            "--dry-run",
+            "-o",
+            "json",
+            "--as",
+            "planner",
+        ])
         .exits(0)
         .json();
     cluster.flink(&["status", "-A", "--as", "planner"]).exits(0);
-    cluster.flink(&quickly(&["upgrade", "-f", &file, "--as", "planner"])).exits(2);
+    cluster
+        .flink(&quickly(&["upgrade", "-f", &file, "--as", "planner"]))
+        .exits(2);
     cluster
         .flink(&[
             "upgrade",
@@ -370,5 +615,7 @@ fn the_shipped_roles_are_enough() {
         .exits(0)
         .never_says("right-lacking");
     stage.assert_state_kept("counter");
-    cluster.flink(&quickly(&["rollback", "--as", "upgrader"])).exits(0);
+    cluster
+        .flink(&quickly(&["rollback", "--as", "upgrader"]))
+        .exits(0);
 }

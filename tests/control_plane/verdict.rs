@@ -8,9 +8,14 @@ use serde_json::{Value, json};
 use crate::oracle::{Installed, unconfirmed};
 
 fn check(cluster: &Cluster, old: &Value, new: &Value) -> Value {
-    let files = [("old.json", old), ("new.json", new)].map(|(name, crd)| cluster.file(name, crd.to_string()));
+    let files = [("old.json", old), ("new.json", new)]
+        .map(|(name, crd)| cluster.file(name, crd.to_string()));
     let outcome = plugin(&["check", &files[0], &files[1], "-o", "json"]);
-    assert_eq!(outcome.code, Some(i32::from(outcome.json()["safe"] != true)), "{outcome}");
+    assert_eq!(
+        outcome.code,
+        Some(i32::from(outcome.json()["safe"] != true)),
+        "{outcome}"
+    );
     outcome.json()
 }
 
@@ -100,13 +105,19 @@ const MORE_CASES: &str = r#"
 fn judges_further_kinds_of_change() {
     let (cluster, mut faults) = (Cluster::bare(), Vec::new());
     for case in value(MORE_CASES).list(&[]) {
-        let [old, new] = [1, 2].map(|side| crd("example.com", "Widget", "v1", json!({"spec": case[side]})));
+        let [old, new] =
+            [1, 2].map(|side| crd("example.com", "Widget", "v1", json!({"spec": case[side]})));
         let report = check(&cluster, &old, &new);
         if report["verdict"] != case[0] {
             faults.push(format!("{case}: {report}"));
         }
         let old = Installed::new(&cluster, &old).unwrap();
-        faults.extend(unconfirmed(&cluster, &old, &new, report.list(&["findings"])));
+        faults.extend(unconfirmed(
+            &cluster,
+            &old,
+            &new,
+            report.list(&["findings"]),
+        ));
         faults.extend(old.refuses(&new).filter(|_| case[0] == "compatible"));
     }
     assert!(faults.is_empty(), "{faults:#?}");
@@ -126,34 +137,54 @@ fn estimates_the_cost_of_rules_as_the_server_does() {
             .into_iter()
             .flat_map(move |it| [8, 400, 90_000].map(|length| (rule, it, length)))
     }) {
-        let list =
-            json!({"type": "array", "maxItems": items, "items": {"type": "string", "maxLength": length}});
-        let guarded = fixtures::patched(&list, json!({"x-kubernetes-validations": [{"rule": rule}]}));
+        let list = json!({"type": "array", "maxItems": items, "items": {"type": "string", "maxLength": length}});
+        let guarded =
+            fixtures::patched(&list, json!({"x-kubernetes-validations": [{"rule": rule}]}));
         let [old, new] =
             [list, guarded].map(|spec| crd("example.com", "Widget", "v1", json!({"spec": spec})));
-        let is_refused =
-            cluster.call(cluster.api.dry().create(&flink_engine::address::Address::crds(), &new)).is_err();
+        let is_refused = cluster
+            .call(
+                cluster
+                    .api
+                    .dry()
+                    .create(&flink_engine::address::Address::crds(), &new),
+            )
+            .is_err();
         let report = check(&cluster, &old, &new);
-        let says = |rule: &str| report.list(&["findings"]).iter().any(|finding| finding["rule"] == rule);
+        let says = |rule: &str| {
+            report
+                .list(&["findings"])
+                .iter()
+                .any(|finding| finding["rule"] == rule)
+        };
         assert!(
             says("may-be-refused") || says("refused-crd") == is_refused,
             "{rule} over {items} x {length}: refused is {is_refused}"
         );
         refusals += usize::from(says("refused-crd"));
     }
-    assert!((5..30).contains(&refusals), "{refusals} refusals leave one side untested");
+    assert!(
+        (5..30).contains(&refusals),
+        "{refusals} refusals leave one side untested"
+    );
 }
 
 #[test]
 fn names_harmed_objects_and_fields_without_quoting_values() {
     let cluster = Cluster::bare();
     let spec = |fields: &str| {
-        crd("example.com", "Widget", "v1", json!({"spec": {"type": "object", "properties": value(fields)}}))
+        crd(
+            "example.com",
+            "Widget",
+            "v1",
+            json!({"spec": {"type": "object", "properties": value(fields)}}),
+        )
     };
     let old = spec(
         "{size: {type: integer}, parts: {type: array, items: {type: object, properties: {key: {type: string}}}}, unused: {type: string}}",
     );
-    let new = spec("{size: {type: integer, maximum: 9}, parts: {type: array, items: {type: object}}}");
+    let new =
+        spec("{size: {type: integer, maximum: 9}, parts: {type: array, items: {type: object}}}");
     cluster.install(std::slice::from_ref(&old));
     let widget = |name: &str, spec: Value| json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": name, "namespace": "default"}, "spec": spec});
     let objects = [
@@ -205,7 +236,9 @@ fn names_harmed_objects_and_fields_without_quoting_values() {
             waiver(".spec.parts[*].key", "pruned")
         ),
     );
-    cluster.flink(&["check", "-f", &new, "--waivers", &others]).exits(1);
+    cluster
+        .flink(&["check", "-f", &new, "--waivers", &others])
+        .exits(1);
     let unreasoned = cluster.file("unreasoned", "waivers:\n- {rule: pruned, reason: ''}\n");
     plugin(&["check", &old, &new, "--waivers", &unreasoned])
         .exits(2)
@@ -217,12 +250,21 @@ fn names_harmed_objects_and_fields_without_quoting_values() {
 fn an_object_that_cannot_be_evaluated_never_passes() {
     let cluster = Cluster::bare();
     let rule = json!([{"rule": "quantity('1k').asInteger() > self"}]);
-    let [old, new] =
-        [json!({"type": "integer"}), json!({"type": "integer", "x-kubernetes-validations": rule})]
-            .map(|it| crd("example.com", "Widget", "v1", json!({"spec": it})));
+    let [old, new] = [
+        json!({"type": "integer"}),
+        json!({"type": "integer", "x-kubernetes-validations": rule}),
+    ]
+    .map(|it| crd("example.com", "Widget", "v1", json!({"spec": it})));
     cluster.install(&[old]);
     let new = cluster.manifests("new", &[new]);
-    cluster.flink(&["check", "-f", &new]).exits(0).says("unknown");
+    cluster
+        .flink(&["check", "-f", &new])
+        .exits(0)
+        .says("unknown");
     cluster.store(&json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "one", "namespace": "default"}, "spec": 1}));
-    cluster.flink(&["check", "-f", &new]).exits(1).says("error: not-checked").says("default/one");
+    cluster
+        .flink(&["check", "-f", &new])
+        .exits(1)
+        .says("error: not-checked")
+        .says("default/one");
 }

@@ -24,8 +24,11 @@ fn ordinary_life_is_no_failure() {
     let lived = around_a_sync(&cluster, &apache("1.15.0"), || {
         cluster.submit(&["delete"], &jobs[..1]).exits(0);
         cluster.patch(&address(&jobs[1]), fault("finishes"));
-        let pod = cluster
-            .get(&flink_engine::address::Address::core("pods").within("default").named("evicted-jobmanager"));
+        let pod = cluster.get(
+            &flink_engine::address::Address::core("pods")
+                .within("default")
+                .named("evicted-jobmanager"),
+        );
         cluster.call(cluster.api.delete(&address(&pod))).unwrap();
         cluster.store(&flink_engine::plan::as_manifest(pod));
         cluster.patch(&address(&jobs[3]), fault("autoscaled"));
@@ -41,7 +44,10 @@ fn ordinary_life_is_no_failure() {
 #[test]
 fn a_job_that_the_new_operator_refuses_is_a_failure() {
     let [host, guest] = session("host", "guest");
-    let guest = patched(&guest, json!({"spec": {"job": {"jarURI": "https://private.example.com/a.jar"}}}));
+    let guest = patched(
+        &guest,
+        json!({"spec": {"job": {"jarURI": "https://private.example.com/a.jar"}}}),
+    );
     let (cluster, _stage) = Stage::running(&apache("1.14.0"), &[host, guest]);
     upgrade_to(&cluster, &apache("1.15.0"), &[])
         .exits(1)
@@ -55,15 +61,21 @@ fn a_job_that_the_new_operator_refuses_is_a_failure() {
         .says("Your rights are not the cause");
     cluster.flink(&quickly(&["rollback"])).exits(0);
     cluster
-        .call(
-            cluster
-                .api
-                .patch_status(&address(&session("host", "guest")[1]), &json!({"status": {"error": null}})),
-        )
+        .call(cluster.api.patch_status(
+            &address(&session("host", "guest")[1]),
+            &json!({"status": {"error": null}}),
+        ))
         .unwrap();
     let file = cluster.manifests("release.yaml", &apache("1.15.0-hookless"));
     cluster
-        .flink(&["upgrade", "-f", &file, "--yes", "--settle=1s", "--timeout=9s"])
+        .flink(&[
+            "upgrade",
+            "-f",
+            &file,
+            "--yes",
+            "--settle=1s",
+            "--timeout=9s",
+        ])
         .exits(1)
         .says("default/guest: the operator reports an error");
 }
@@ -74,18 +86,30 @@ fn an_operator_that_was_put_back_or_is_down_is_a_failure() {
     let set_image = |tag: &str| {
         let image = format!("operator=flink-kubernetes-operator:{tag}");
         cluster
-            .kubectl(&["-n", "flink-operator", "set", "image", "deployment/flink-operator", &image])
+            .kubectl(&[
+                "-n",
+                "flink-operator",
+                "set",
+                "image",
+                "deployment/flink-operator",
+                &image,
+            ])
             .exits(0);
     };
-    let same_crds =
-        [fixtures::apache_crds("1.13.0"), fixtures::operator("flink-kubernetes-operator:1.13.1")].concat();
+    let same_crds = [
+        fixtures::apache_crds("1.13.0"),
+        fixtures::operator("flink-kubernetes-operator:1.13.1"),
+    ]
+    .concat();
     around_a_sync(&cluster, &same_crds, || set_image("1.13.0"))
         .exits(1)
         .says("does not have the target's images");
 
     // As after a Helm upgrade, which leaves the CRDs out.
     set_image("1.14.0-needy");
-    eventually("it is down", || cluster.get(&operator())["status"]["readyReplicas"].is_null());
+    eventually("it is down", || {
+        cluster.get(&operator())["status"]["readyReplicas"].is_null()
+    });
     upgrade_to(&cluster, &fixtures::apache_crds("1.14.0"), &[])
         .exits(0)
         .says("operator-down")
@@ -93,8 +117,12 @@ fn an_operator_that_was_put_back_or_is_down_is_a_failure() {
     assert_eq!(cluster.get(&operator())["status"]["readyReplicas"], 1);
 
     set_image("1.15.0-crashing");
-    eventually("it is down", || cluster.get(&operator())["status"]["readyReplicas"].is_null());
-    upgrade_to(&cluster, &fixtures::apache_crds("1.15.0"), &[]).exits(1).says("is not ready");
+    eventually("it is down", || {
+        cluster.get(&operator())["status"]["readyReplicas"].is_null()
+    });
+    upgrade_to(&cluster, &fixtures::apache_crds("1.15.0"), &[])
+        .exits(1)
+        .says("is not ready");
     assert_eq!(stage.starts("counter"), 1);
 }
 
@@ -103,7 +131,9 @@ fn jobs_wait_for_a_webhook_that_starts_after_its_operator() {
     let counter = fixtures::first_job("counter");
     let (cluster, stage) = Stage::running(&apache("0.1.0"), std::slice::from_ref(&counter));
     let file = cluster.manifests("release.yaml", &apache("1.15.0-late"));
-    cluster.flink(&["upgrade", "-f", &file, "--yes", "--settle=0s"]).exits(0);
+    cluster
+        .flink(&["upgrade", "-f", &file, "--yes", "--settle=0s"])
+        .exits(0);
     assert_eq!(image(&cluster), "1.15.0-late");
     stage.assert_state_kept(counter.name());
 }

@@ -17,7 +17,10 @@ fn downtimes(node: &Node, jobs: &[Value], procedure: impl FnOnce()) -> Vec<f64> 
         assert_eq!(next.number, last.number + 1);
         next.at.duration_since(last.at).as_secs_f64()
     };
-    jobs.iter().zip(logs.into_iter().map(|log| *log().last().unwrap())).map(downtime).collect()
+    jobs.iter()
+        .zip(logs.into_iter().map(|log| *log().last().unwrap()))
+        .map(downtime)
+        .collect()
 }
 
 #[test]
@@ -28,17 +31,32 @@ fn beside_the_manual_procedure() {
     let [old, new] = ["1.12.1", "1.15.0"].map(|release| node.apache_with(release, ""));
     node.install(&old);
     node.start_jobs(&jobs);
-    let restarts = ["--restart=default/a", "--restart=default/b", "--restart=default/c"];
-    println!("upgrade: {:.1?}", downtimes(&node, &jobs, || drop(node.upgrade(&new, &restarts).exits(0))));
+    let restarts = [
+        "--restart=default/a",
+        "--restart=default/b",
+        "--restart=default/c",
+    ];
+    println!(
+        "upgrade: {:.1?}",
+        downtimes(&node, &jobs, || drop(
+            node.upgrade(&new, &restarts).exits(0)
+        ))
+    );
 
     // Jobs that start together share the node's cores.
     let singly = [&restarts[..], &["--parallel=1"]].concat();
-    println!("one at a time: {:.1?}", downtimes(&node, &jobs, || drop(node.upgrade(&new, &singly).exits(0))));
+    println!(
+        "one at a time: {:.1?}",
+        downtimes(&node, &jobs, || drop(node.upgrade(&new, &singly).exits(0)))
+    );
 
     node.flink(&["uninstall"]).exits(0);
     let manual = || {
         jobs.iter().for_each(|job| {
-            drop(node.patch(&address(job), json!({"spec": {"job": {"state": "suspended"}}})))
+            drop(node.patch(
+                &address(job),
+                json!({"spec": {"job": {"state": "suspended"}}}),
+            ))
         });
         let restored = jobs.clone().map(|mut job| {
             let stopped = || {
@@ -51,10 +69,14 @@ fn beside_the_manual_procedure() {
             job
         });
         node.submit(&["delete"], &jobs).exits(0);
-        node.kubectl(&["delete", "flinkstatesnapshots", "--all"]).exits(0);
+        node.kubectl(&["delete", "flinkstatesnapshots", "--all"])
+            .exits(0);
         node.submit(
             &["delete"],
-            &new.iter().filter(|it| it.kind() != "Namespace").cloned().collect::<Vec<_>>(),
+            &new.iter()
+                .filter(|it| it.kind() != "Namespace")
+                .cloned()
+                .collect::<Vec<_>>(),
         )
         .exits(0);
         node.install(&old);

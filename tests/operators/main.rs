@@ -24,9 +24,15 @@ fn running(release: &str, jobs: &[Value]) -> Node {
 /// What Flink says about the running `job`, at `path`, in which `JOB` stands for its ID.
 fn ask_flink(node: &Node, job: &Value, path: &str) -> Value {
     let job = node.await_counting(job);
-    let service = Address::core("services").within("default").named(&format!("{}:8081", job.rest.service));
+    let service = Address::core("services")
+        .within("default")
+        .named(&format!("{}:8081", job.rest.service));
     let path = path.replace("JOB", job.flink_id.as_deref().unwrap());
-    node.call(node.api.get_path(&format!("{}/proxy{path}", service.url()), "ask Flink")).unwrap()
+    node.call(
+        node.api
+            .get_path(&format!("{}/proxy{path}", service.url()), "ask Flink"),
+    )
+    .unwrap()
 }
 
 /// Flink's configuration and the job's checkpoint settings, but for what names one start of it.
@@ -46,12 +52,16 @@ fn settings_of(node: &Node, job: &Value) -> BTreeMap<String, String> {
         "web.tmpdir",
     ];
     let configuration = ask_flink(node, job, "/jobmanager/config");
-    let entries =
-        configuration.list(&[]).iter().map(|it| (it.text(&["key"]).to_owned(), it["value"].to_string()));
+    let entries = configuration
+        .list(&[])
+        .iter()
+        .map(|it| (it.text(&["key"]).to_owned(), it["value"].to_string()));
     let mut settings: BTreeMap<_, _> = entries.collect();
     settings.retain(|key, _| !OF_ONE_START.iter().any(|start| key.starts_with(start)));
-    settings
-        .insert("checkpoints".to_owned(), ask_flink(node, job, "/jobs/JOB/checkpoints/config").to_string());
+    settings.insert(
+        "checkpoints".to_owned(),
+        ask_flink(node, job, "/jobs/JOB/checkpoints/config").to_string(),
+    );
     settings.insert(
         "execution".to_owned(),
         ask_flink(node, job, "/jobs/JOB/config")["execution-config"].to_string(),
@@ -68,5 +78,9 @@ fn assert_settings(node: &Node, job: &Value, plain: &BTreeMap<String, String>) {
         .filter(|key| plain.get(*key) != now.get(*key))
         .map(|key| (key, (plain.get(key), now.get(key))))
         .collect();
-    assert!(differing.is_empty(), "{} came back with other settings: {differing:#?}", job.name());
+    assert!(
+        differing.is_empty(),
+        "{} came back with other settings: {differing:#?}",
+        job.name()
+    );
 }

@@ -29,7 +29,10 @@ pub fn within<T>(seconds: u64, what: &str, mut look: impl FnMut() -> Option<T>) 
         if let Some(found) = look() {
             return found;
         }
-        assert!(Instant::now() < deadline, "after {seconds} s, still not: {what}");
+        assert!(
+            Instant::now() < deadline,
+            "after {seconds} s, still not: {what}"
+        );
         std::thread::sleep(Duration::from_millis(50));
     }
 }
@@ -53,7 +56,8 @@ pub struct Cluster {
 
 pub(crate) fn connect(kubeconfig: &Path) -> Api {
     RUNTIME.block_on(async {
-        let file = kube::config::Kubeconfig::read_from(kubeconfig).expect("the kubeconfig is there");
+        let file =
+            kube::config::Kubeconfig::read_from(kubeconfig).expect("the kubeconfig is there");
         let config = kube::Config::from_custom_kubeconfig(file, &Default::default())
             .await
             .expect("the kubeconfig is whole");
@@ -89,9 +93,12 @@ impl Cluster {
     /// A program that talks to this cluster.
     pub fn command(&self, name: &str) -> Command {
         let mut command = program(name);
-        command.env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.path("kubectl"));
+        command
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("KUBECACHEDIR", self.path("kubectl"));
         command.envs(
-            ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"].map(|name| (name, self.path("helm"))),
+            ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"]
+                .map(|name| (name, self.path("helm"))),
         );
         command
     }
@@ -115,8 +122,12 @@ impl Cluster {
     /// Applies objects as an installer would, and waits until any CRDs among them are served.
     #[track_caller]
     pub fn install(&self, objects: &[Value]) {
-        self.submit(&["apply", "--server-side", "--force-conflicts"], objects).exits(0);
-        for crd in objects.iter().filter_map(|object| flink_engine::crd::Crd::new(object).ok()) {
+        self.submit(&["apply", "--server-side", "--force-conflicts"], objects)
+            .exits(0);
+        for crd in objects
+            .iter()
+            .filter_map(|object| flink_engine::crd::Crd::new(object).ok())
+        {
             self.await_established(&crd.name);
             eventually("kubectl knows the CRD", || {
                 crd.objects().is_none() || self.kubectl(&["get", &crd.name]).code == Some(0)
@@ -130,9 +141,15 @@ impl Cluster {
         let address = Address::crds().named(crd);
         eventually("the CRD is established", || {
             let mut live = self.get(&address);
-            let mut conditions = live["status"]["conditions"].as_array_mut().into_iter().flatten();
-            let established = conditions.find(|it| it["type"] == "Established" && it["status"] == "True");
-            established.map(|it| it["lastTransitionTime"] = "2020-01-01T00:00:00Z".into()).is_some()
+            let mut conditions = live["status"]["conditions"]
+                .as_array_mut()
+                .into_iter()
+                .flatten();
+            let established =
+                conditions.find(|it| it["type"] == "Established" && it["status"] == "True");
+            established
+                .map(|it| it["lastTransitionTime"] = "2020-01-01T00:00:00Z".into())
+                .is_some()
                 && self.call(self.api.replace_status(&address, &live)).is_ok()
         });
     }
@@ -140,29 +157,37 @@ impl Cluster {
     /// The object, or null.
     #[track_caller]
     pub fn get(&self, address: &Address) -> Value {
-        self.call(self.api.get(address)).expect("it can be read").unwrap_or_default()
+        self.call(self.api.get(address))
+            .expect("it can be read")
+            .unwrap_or_default()
     }
 
     /// The objects that have these labels.
     #[track_caller]
     pub fn list(&self, address: &Address, labels: &str) -> Vec<Value> {
-        self.call(self.api.list(address, Query::labelled(labels))).expect("it can be listed")
+        self.call(self.api.list(address, Query::labelled(labels)))
+            .expect("it can be listed")
     }
 
     /// Patches an object.
     #[track_caller]
     pub fn patch(&self, address: &Address, patch: Value) -> Value {
-        self.call(self.api.patch(address, &patch)).expect("the patch is taken")
+        self.call(self.api.patch(address, &patch))
+            .expect("the patch is taken")
     }
 
     /// Creates an object with its status, and returns it.
     #[track_caller]
     pub fn store(&self, object: &Value) -> Value {
         let address = crate::fixtures::address(object);
-        let mut created = self.call(self.api.create(&address, object)).expect("the object is taken");
+        let mut created = self
+            .call(self.api.create(&address, object))
+            .expect("the object is taken");
         if !object["status"].is_null() && created["status"] != object["status"] {
             created["status"] = object["status"].clone();
-            created = self.call(self.api.replace_status(&address, &created)).expect("the status is taken");
+            created = self
+                .call(self.api.replace_status(&address, &created))
+                .expect("the status is taken");
         }
         created
     }
@@ -177,7 +202,8 @@ impl Cluster {
             Address::new("rbac.authorization.k8s.io/v1", "clusterroles"),
         ];
         let objects = collections.iter().flat_map(|collection| {
-            self.call(self.api.list(collection, Query::ALL.metadata())).expect("it can be listed")
+            self.call(self.api.list(collection, Query::ALL.metadata()))
+                .expect("it can be listed")
         });
         // The status of a Deployment moves by itself, and its generation doesn't.
         objects
@@ -185,7 +211,9 @@ impl Cluster {
                 format!(
                     "{} {}",
                     it.id(),
-                    it["metadata"].get("generation").unwrap_or(&it["metadata"]["resourceVersion"])
+                    it["metadata"]
+                        .get("generation")
+                        .unwrap_or(&it["metadata"]["resourceVersion"])
                 )
             })
             .collect()

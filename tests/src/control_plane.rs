@@ -12,18 +12,23 @@ use crate::tools::KUBERNETES;
 use crate::{Cluster, Process, program, within};
 
 const TOKEN: &str = "loopback-administrator";
-const CONTROLLERS: &str =
-    "deployment,replicaset,garbagecollector,namespace,serviceaccount,endpoint,endpointslice,resourcequota";
+const CONTROLLERS: &str = "deployment,replicaset,garbagecollector,namespace,serviceaccount,endpoint,endpointslice,resourcequota";
 
 /// Writes a certificate for loopback as `NAME.crt`, `NAME.key` and `NAME-ca.crt`.
 pub(crate) fn write_certificate(folder: &Path, name: &str) {
-    let now = std::time::SystemTime::UNIX_EPOCH.elapsed().expect("it is after 1970").as_secs() as i64;
+    let now = std::time::SystemTime::UNIX_EPOCH
+        .elapsed()
+        .expect("it is after 1970")
+        .as_secs() as i64;
     let identity = Identity::issue(&["127.0.0.1".to_owned(), "localhost".to_owned()], now)
         .expect("a certificate can be made");
-    for (suffix, content) in
-        [("-ca.crt", identity.ca), (".key", identity.key), (".crt", identity.certificate)]
-    {
-        std::fs::write(folder.join(format!("{name}{suffix}")), content).expect("the folder is writable");
+    for (suffix, content) in [
+        ("-ca.crt", identity.ca),
+        (".key", identity.key),
+        (".crt", identity.certificate),
+    ] {
+        std::fs::write(folder.join(format!("{name}{suffix}")), content)
+            .expect("the folder is writable");
     }
 }
 
@@ -40,9 +45,15 @@ pub(crate) fn write_kubeconfig(folder: &Path, name: &str, port: u16) -> std::pat
 }
 
 fn start(folder: &Path, name: &str, arguments: &str) -> Process {
-    assert!(KUBERNETES.join(name).exists(), "{name} is not in {}", KUBERNETES.display());
+    assert!(
+        KUBERNETES.join(name).exists(),
+        "{name} is not in {}",
+        KUBERNETES.display()
+    );
     Process::logged(
-        program(name).current_dir(folder).args(arguments.split_whitespace()),
+        program(name)
+            .current_dir(folder)
+            .args(arguments.split_whitespace()),
         &folder.join(format!("{name}.log")),
     )
 }
@@ -54,7 +65,10 @@ impl Cluster {
             "--kubeconfig kubeconfig --leader-elect=false --secure-port 0 --controllers {CONTROLLERS} --kube-api-qps 200 --kube-api-burst 400"
         );
         let controllers = start(self.folder.path(), "kube-controller-manager", &arguments);
-        Self { _parts: Box::new((controllers, self._parts)), ..self }
+        Self {
+            _parts: Box::new((controllers, self._parts)),
+            ..self
+        }
     }
 
     /// Starts an API server with no controllers.
@@ -64,19 +78,28 @@ impl Cluster {
 
     /// The same with more flags for the API server.
     pub fn with_flags(flags: &str) -> Self {
-        let folder =
-            tempfile::Builder::new().prefix("kubectl-flink-").tempdir().expect("a folder can be made");
+        let folder = tempfile::Builder::new()
+            .prefix("kubectl-flink-")
+            .tempdir()
+            .expect("a folder can be made");
         let (path, [client, peer, port]) = (folder.path(), [(); 3].map(|()| free_port()));
         write_certificate(path, "api");
-        std::fs::write(path.join("tokens"), format!("{TOKEN},admin,1,system:masters\n"))
-            .expect("the folder is writable");
+        std::fs::write(
+            path.join("tokens"),
+            format!("{TOKEN},admin,1,system:masters\n"),
+        )
+        .expect("the folder is writable");
         // All that the API server sends to pods and Services goes to this socket, where a Stage answers.
         let egress = json!({"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration", "egressSelections": [
             {"name": "cluster", "connection": {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": path.join("pods.sock")}}}},
         ]});
-        std::fs::write(path.join("egress.json"), egress.to_string()).expect("the folder is writable");
+        std::fs::write(path.join("egress.json"), egress.to_string())
+            .expect("the folder is writable");
 
-        let (client, peer) = (format!("http://127.0.0.1:{client}"), format!("http://127.0.0.1:{peer}"));
+        let (client, peer) = (
+            format!("http://127.0.0.1:{client}"),
+            format!("http://127.0.0.1:{peer}"),
+        );
         let etcd = format!(
             "--data-dir etcd --listen-client-urls {client} --advertise-client-urls {client} --listen-peer-urls {peer}
              --initial-advertise-peer-urls {peer} --initial-cluster default={peer} --unsafe-no-fsync"
@@ -89,13 +112,19 @@ impl Cluster {
              --service-cluster-ip-range 198.18.0.0/16 --authorization-mode RBAC --egress-selector-config-file egress.json
              --disable-admission-plugins ServiceAccount --feature-gates WatchList=false {flags}"
         );
-        let mut parts = vec![start(path, "etcd", &etcd), start(path, "kube-apiserver", &api_server)];
+        let mut parts = vec![
+            start(path, "etcd", &etcd),
+            start(path, "kube-apiserver", &api_server),
+        ];
         let kubeconfig = write_kubeconfig(path, "kubeconfig", port);
         let api = connect(&kubeconfig);
         within(120, "the API server is ready", || {
-            let log = || std::fs::read_to_string(path.join("kube-apiserver.log")).unwrap_or_default();
+            let log =
+                || std::fs::read_to_string(path.join("kube-apiserver.log")).unwrap_or_default();
             assert!(
-                parts.iter_mut().all(|part| matches!(part.0.try_wait(), Ok(None))),
+                parts
+                    .iter_mut()
+                    .all(|part| matches!(part.0.try_wait(), Ok(None))),
                 "etcd or the API server ended: {}",
                 log()
             );
@@ -106,6 +135,11 @@ impl Cluster {
                 .iter()
                 .try_for_each(|it| RUNTIME.block_on(api.get(it)).ok().flatten().map(drop))
         });
-        Self { api, kubeconfig, _parts: Box::new(parts), folder }
+        Self {
+            api,
+            kubeconfig,
+            _parts: Box::new(parts),
+            folder,
+        }
     }
 }

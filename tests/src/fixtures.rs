@@ -36,8 +36,12 @@ pub fn value(text: &str) -> Value {
 
 /// The entries of a folder, in order.
 pub fn entries(folder: impl AsRef<Path>) -> Vec<std::path::PathBuf> {
-    let mut paths: Vec<_> =
-        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> = std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     paths.retain(|path| path.extension().is_none_or(|it| it != "md"));
     paths.sort();
     paths
@@ -47,7 +51,12 @@ pub fn entries(folder: impl AsRef<Path>) -> Vec<std::path::PathBuf> {
 pub fn yaml(objects: &[Value]) -> String {
     objects
         .iter()
-        .map(|object| format!("---\n{}", serde_saphyr::to_string(object).expect("JSON is YAML")))
+        .map(|object| {
+            format!(
+                "---\n{}",
+                serde_saphyr::to_string(object).expect("JSON is YAML")
+            )
+        })
         .collect()
 }
 
@@ -60,9 +69,12 @@ pub fn patched(object: &Value, patch: Value) -> Value {
 
 /// Where an object of a regularly named kind is.
 pub fn address(object: &Value) -> Address {
-    Address::new(object.text(&["apiVersion"]), &format!("{}s", object.kind().to_lowercase()))
-        .within(object.namespace())
-        .named(object.name())
+    Address::new(
+        object.text(&["apiVersion"]),
+        &format!("{}s", object.kind().to_lowercase()),
+    )
+    .within(object.namespace())
+    .named(object.name())
 }
 
 /// A namespaced CRD with one version, whose `spec` has this schema.
@@ -70,7 +82,11 @@ pub fn crd(group: &str, kind: &str, version: &str, fields: Value) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
     let mut metadata = json!({"name": format!("{plural}.{group}")});
     if group.ends_with(".k8s.io") {
-        set(&mut metadata, &["annotations", "api-approved.kubernetes.io"], "unapproved");
+        set(
+            &mut metadata,
+            &["annotations", "api-approved.kubernetes.io"],
+            "unapproved",
+        );
     }
     let subresources = fields.get("status").map(|_| json!({"status": {}}));
     let schema = json!({"openAPIV3Schema": {"type": "object", "properties": fields}});
@@ -86,8 +102,11 @@ pub fn crd(group: &str, kind: &str, version: &str, fields: Value) -> Value {
 
 /// The schema of the field at a path such as `spec.job`, in a CRD's first version.
 pub fn schema<'a>(crd: &'a mut Value, path: &str) -> Option<&'a mut Value> {
-    let fields: String =
-        path.split('.').filter(|it| !it.is_empty()).map(|name| format!("/properties/{name}")).collect();
+    let fields: String = path
+        .split('.')
+        .filter(|it| !it.is_empty())
+        .map(|name| format!("/properties/{name}"))
+        .collect();
     crd.pointer_mut(&format!("/spec/versions/0/schema/openAPIV3Schema{fields}"))
 }
 
@@ -100,20 +119,33 @@ pub fn undeclare(crd: &mut Value, path: &str) -> Option<Value> {
 /// Puts a field into a CRD's first version, if its parent is there.
 pub fn declare(crd: &mut Value, path: &str, field: Value) {
     let (parent, name) = path.rsplit_once('.').expect("the path has a parent");
-    schema(crd, parent).into_iter().for_each(|parent| set(parent, &["properties", name], field.clone()));
+    schema(crd, parent)
+        .into_iter()
+        .for_each(|parent| set(parent, &["properties", name], field.clone()));
 }
 
 /// Stand-ins for the CRDs of an Apache release: 0.1.0, or 1.8.0 and later.
 pub fn apache_crds(release: &str) -> Vec<Value> {
-    let before =
-        |minor| release.parse::<Release>().expect("it is a release") < Release::Numbered(1, minor, 0);
+    let before = |minor| {
+        release.parse::<Release>().expect("it is a release") < Release::Numbered(1, minor, 0)
+    };
     let mut main = parse(include_str!("../fixtures/apache-crds.yaml")).remove(0);
     let others = remove(&mut main, &["x-others"]).unwrap_or_default();
     let others = others.list(&[]).iter().map(|it| {
-        crd("flink.apache.org", it.kind(), "v1beta1", json!({"spec": it["spec"], "status": it["status"]}))
+        crd(
+            "flink.apache.org",
+            it.kind(),
+            "v1beta1",
+            json!({"spec": it["spec"], "status": it["status"]}),
+        )
     });
     let mut crds: Vec<_> = std::iter::once(main).chain(others).collect();
-    crds.truncate(1 + [0, 10, 14].into_iter().filter(|minor| !before(*minor)).count());
+    crds.truncate(
+        1 + [0, 10, 14]
+            .into_iter()
+            .filter(|minor| !before(*minor))
+            .count(),
+    );
     let fields = [
         (15, "status.conditions"),
         (10, "status.jobStatus.upgradeSavepointPath"),
@@ -123,11 +155,20 @@ pub fn apache_crds(release: &str) -> Vec<Value> {
         (0, "spec.taskManager.replicas"),
         (0, "spec.job.allowNonRestoredState"),
         (0, "status.error"),
-        (0, "status.jobStatus.savepointInfo.lastPeriodicSavepointTimestamp"),
-        (0, "status.jobStatus.savepointInfo.lastSavepoint.triggerNonce"),
+        (
+            0,
+            "status.jobStatus.savepointInfo.lastPeriodicSavepointTimestamp",
+        ),
+        (
+            0,
+            "status.jobStatus.savepointInfo.lastSavepoint.triggerNonce",
+        ),
     ];
     for crd in crds.iter_mut().take(2) {
-        fields.iter().filter(|(minor, _)| before(*minor)).for_each(|(_, path)| drop(undeclare(crd, path)));
+        fields
+            .iter()
+            .filter(|(minor, _)| before(*minor))
+            .for_each(|(_, path)| drop(undeclare(crd, path)));
         if before(13) {
             declare(
                 crd,
@@ -135,7 +176,10 @@ pub fn apache_crds(release: &str) -> Vec<Value> {
                 json!({"type": "object", "additionalProperties": {"type": "string"}}),
             );
         }
-        let unknown = [13, 11, 10, 7, 6, 4].into_iter().filter(|minor| before(*minor)).count();
+        let unknown = [13, 11, 10, 7, 6, 4]
+            .into_iter()
+            .filter(|minor| before(*minor))
+            .count();
         schema(crd, "spec.flinkVersion")
             .and_then(|it| it["enum"].as_array_mut())
             .into_iter()
@@ -157,7 +201,11 @@ pub fn operator(image: &str) -> Vec<Value> {
 
 /// A stand-in for an Apache release. The tag may go on after the number, as in `1.15.0-crashing`.
 pub fn apache(tag: &str) -> Vec<Value> {
-    [apache_crds(tag), operator(&format!("flink-kubernetes-operator:{tag}"))].concat()
+    [
+        apache_crds(tag),
+        operator(&format!("flink-kubernetes-operator:{tag}")),
+    ]
+    .concat()
 }
 
 /// A stand-in for a release of Spotify's operator, from 0.2.0 on.
@@ -173,12 +221,19 @@ pub fn spotify(tag: &str) -> Vec<Value> {
         let old = json!({"type": "object", "required": ["name", "state"], "properties": {"name": {"type": "string"}, "state": {"type": "string"}}});
         declare(&mut crd, "status.components.jobManagerStatefulSet", old);
     }
-    [vec![crd], operator(&format!("spotify/flink-operator:{tag}"))].concat()
+    [
+        vec![crd],
+        operator(&format!("spotify/flink-operator:{tag}")),
+    ]
+    .concat()
 }
 
 /// The counter job as a FlinkDeployment.
 pub fn job(name: &str) -> Value {
-    patched(&parse(include_str!("../fixtures/job.yaml"))[0], json!({"metadata": {"name": name}}))
+    patched(
+        &parse(include_str!("../fixtures/job.yaml"))[0],
+        json!({"metadata": {"name": name}}),
+    )
 }
 
 /// The same for the Apache operator 0.1.0.
@@ -201,7 +256,10 @@ pub fn session(cluster: &str, name: &str) -> [Value; 2] {
 
 /// The counter job as a FlinkCluster.
 pub fn flink_cluster(name: &str) -> Value {
-    patched(&parse(include_str!("../fixtures/flinkcluster.yaml"))[0], json!({"metadata": {"name": name}}))
+    patched(
+        &parse(include_str!("../fixtures/flinkcluster.yaml"))[0],
+        json!({"metadata": {"name": name}}),
+    )
 }
 
 /// A patch that scripts a fault of a job on a `Stage`.
@@ -224,7 +282,10 @@ pub fn reconciled(job: &Value, flink_state: &str, savepoint: Option<&str>) -> Va
 
 /// `release` with these lines as its operator's configuration.
 pub fn configured(mut release: Vec<Value>, settings: &str) -> Vec<Value> {
-    for config_map in release.iter_mut().filter(|object| object.kind() == "ConfigMap") {
+    for config_map in release
+        .iter_mut()
+        .filter(|object| object.kind() == "ConfigMap")
+    {
         config_map["data"]["flink-conf.yaml"] = settings.into();
     }
     release

@@ -18,17 +18,27 @@ pub struct Outcome {
 
 impl std::fmt::Display for Outcome {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "exit {:?}\n--- stdout\n{}--- stderr\n{}", self.code, self.stdout, self.stderr)
+        write!(
+            out,
+            "exit {:?}\n--- stdout\n{}--- stderr\n{}",
+            self.code, self.stdout, self.stderr
+        )
     }
 }
 
 impl Outcome {
     /// Runs `command` to its end.
     pub fn of(command: &mut Command) -> Self {
-        let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Self { code: output.status.code(), stdout, stderr }
+        let output = command
+            .output()
+            .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let [stdout, stderr] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self {
+            code: output.status.code(),
+            stdout,
+            stderr,
+        }
     }
 
     /// Asserts the exit status.
@@ -75,7 +85,10 @@ impl Process {
     /// Starts `command` with its output in the file `log`.
     pub fn logged(command: &mut Command, log: &Path) -> Self {
         let log = std::fs::File::create(log).expect("the log can be made");
-        let child = command.stdout(log.try_clone().expect("the log can be shared")).stderr(log).spawn();
+        let child = command
+            .stdout(log.try_clone().expect("the log can be shared"))
+            .stderr(log)
+            .spawn();
         Self(child.unwrap_or_else(|error| panic!("{command:?}: {error}")))
     }
 
@@ -86,9 +99,16 @@ impl Process {
 
     /// The same for the first line that `is_awaited`.
     pub fn until_line(command: &mut Command, is_awaited: impl Fn(&str) -> bool) -> Option<Self> {
-        let mut process =
-            Self(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().expect("it starts"));
-        let mut lines = BufReader::new(process.0.stderr.take()?).lines().map_while(Result::ok);
+        let mut process = Self(
+            command
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped())
+                .spawn()
+                .expect("it starts"),
+        );
+        let mut lines = BufReader::new(process.0.stderr.take()?)
+            .lines()
+            .map_while(Result::ok);
         lines.find(|line| is_awaited(line))?;
         std::thread::spawn(move || lines.count());
         Some(process)
@@ -96,7 +116,12 @@ impl Process {
 
     /// Sends a signal, such as `INT`.
     pub fn signal(&self, name: &str) {
-        Outcome::of(Command::new("kill").arg(format!("-{name}")).arg(self.0.id().to_string())).exits(0);
+        Outcome::of(
+            Command::new("kill")
+                .arg(format!("-{name}"))
+                .arg(self.0.id().to_string()),
+        )
+        .exits(0);
     }
 
     /// Waits for its exit status.
@@ -115,5 +140,7 @@ impl Drop for Process {
 /// A loopback port that is free now, from below the range that the kernel hands to clients.
 pub(crate) fn free_port() -> u16 {
     let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    std::iter::repeat_with(|| fastrand::u16(10_000..30_000)).find(is_free).expect("the iterator is endless")
+    std::iter::repeat_with(|| fastrand::u16(10_000..30_000))
+        .find(is_free)
+        .expect("the iterator is endless")
 }

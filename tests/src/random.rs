@@ -58,7 +58,11 @@ impl Random {
 
     fn number(&mut self, is_whole: bool) -> Value {
         let whole = self.0.i64(-2..9);
-        if is_whole || self.chance(60) { whole.into() } else { (whole as f64 + 0.5).into() }
+        if is_whole || self.chance(60) {
+            whole.into()
+        } else {
+            (whole as f64 + 0.5).into()
+        }
     }
 
     /// A structural schema, which the API server may still refuse for its defaults or rules.
@@ -113,7 +117,9 @@ impl Random {
             ("integer" | "number", 2, _) => {
                 json!({"maximum": self.number(false), "exclusiveMaximum": self.chance(30)})
             }
-            ("integer" | "number", ..) => json!({"enum": [self.number(true), self.number(true), 9]}),
+            ("integer" | "number", ..) => {
+                json!({"enum": [self.number(true), self.number(true), 9]})
+            }
             ("boolean", ..) => json!({"enum": [self.chance(50)]}),
             (_, 0, _) => json!({self.pick(&["minLength", "maxLength"]): size}),
             (_, 1, _) => json!({"enum": [self.pick(&WORDS), self.pick(&WORDS), "z"]}),
@@ -122,9 +128,16 @@ impl Random {
     }
 
     fn rule(&mut self, schema: &Value, this: &str) -> Option<String> {
-        let (number, order) = (self.0.u8(..5), self.pick(&["<", "<=", ">", ">=", "==", "!="]));
-        let fields: Vec<_> =
-            schema["properties"].as_object().into_iter().flat_map(Map::keys).cloned().collect();
+        let (number, order) = (
+            self.0.u8(..5),
+            self.pick(&["<", "<=", ">", ">=", "==", "!="]),
+        );
+        let fields: Vec<_> = schema["properties"]
+            .as_object()
+            .into_iter()
+            .flat_map(Map::keys)
+            .cloned()
+            .collect();
         Some(match (schema.text(&["type"]), self.0.u8(..4)) {
             ("integer", 0) => format!("{this} % 2 == 0"),
             ("integer", 1) => format!("{this} in [1, 2, {number}]"),
@@ -140,12 +153,17 @@ impl Random {
             ("object", choice) if !fields.is_empty() => {
                 match (choice, self.pick(&fields), self.pick(&fields)) {
                     (0, one, other) => {
-                        format!("has({this}.{one}) {} has({this}.{other})", self.pick(&["||", "!=", "=="]))
+                        format!(
+                            "has({this}.{one}) {} has({this}.{other})",
+                            self.pick(&["||", "!=", "=="])
+                        )
                     }
                     (1, one, other) => format!(
                         "!has({this}.{one}) || !has({this}.{other}) || {this}.{one} {order} {this}.{other}"
                     ),
-                    (2, one, _) => self.rule(&schema["properties"][&one], &format!("{this}.{one}"))?,
+                    (2, one, _) => {
+                        self.rule(&schema["properties"][&one], &format!("{this}.{one}"))?
+                    }
                     (_, one, _) => format!(
                         "!has({this}.{one}) || ({})",
                         self.rule(&schema["properties"][&one], &format!("{this}.{one}"))?
@@ -167,9 +185,10 @@ impl Random {
                 json!({self.pick(&["allOf", "anyOf", "oneOf"]): [self.test(schema), self.test(schema)]})
             }
             (4, _) => json!({"not": self.test(schema)}),
-            (5 | 6, _) => self
-                .rule(schema, "self")
-                .map_or(json!({}), |rule| json!({"x-kubernetes-validations": [{"rule": rule}]})),
+            (5 | 6, _) => self.rule(schema, "self").map_or(
+                json!({}),
+                |rule| json!({"x-kubernetes-validations": [{"rule": rule}]}),
+            ),
             (7, "string") => json!({"format": self.pick(&FORMATS)}),
             (7, "object" | "array") => json!({"x-kubernetes-preserve-unknown-fields": true}),
             (8 | 9, "array") if schema["items"]["properties"].is_object() => {
@@ -196,8 +215,14 @@ impl Random {
     /// Changes one thing somewhere in `schema`.
     pub fn change(&mut self, schema: &mut Value) {
         let name = self.pick(&NAMES);
-        let inner = [format!("/properties/{name}"), "/items".to_owned(), "/additionalProperties".to_owned()];
-        let inner = inner.iter().find(|pointer| schema.pointer(pointer).is_some_and(Value::is_object));
+        let inner = [
+            format!("/properties/{name}"),
+            "/items".to_owned(),
+            "/additionalProperties".to_owned(),
+        ];
+        let inner = inner
+            .iter()
+            .find(|pointer| schema.pointer(pointer).is_some_and(Value::is_object));
         let keywords: Vec<_> = schema
             .as_object()
             .into_iter()
@@ -206,17 +231,24 @@ impl Random {
             .cloned()
             .collect();
         match (self.0.u8(..12), inner) {
-            (0..=6, Some(pointer)) => self.change(schema.pointer_mut(pointer).expect("it was just there")),
-            (7, Some(pointer)) => *schema.pointer_mut(pointer).expect("it was just there") = self.schema(1),
+            (0..=6, Some(pointer)) => {
+                self.change(schema.pointer_mut(pointer).expect("it was just there"))
+            }
+            (7, Some(pointer)) => {
+                *schema.pointer_mut(pointer).expect("it was just there") = self.schema(1)
+            }
             (8, _) if schema["properties"].is_object() => {
-                let fields = schema["properties"].as_object_mut().expect("it was just checked");
+                let fields = schema["properties"]
+                    .as_object_mut()
+                    .expect("it was just checked");
                 if fields.len() == 1 || fields.remove(name).is_none() {
                     fields.insert(name.to_owned(), self.schema(1));
                 }
             }
-            (0 | 1 | 9, _) if !keywords.is_empty() => {
-                drop(flink_engine::object::remove(schema, &[&self.pick(&keywords)]))
-            }
+            (0 | 1 | 9, _) if !keywords.is_empty() => drop(flink_engine::object::remove(
+                schema,
+                &[&self.pick(&keywords)],
+            )),
             _ => self.restrict(schema),
         }
     }
@@ -237,7 +269,9 @@ impl Random {
         match schema["type"].as_str().unwrap_or_else(|| self.pick(any)) {
             "string" => self.pick(&WORDS).into(),
             "boolean" => self.chance(50).into(),
-            "array" => (0..self.0.u8(..4)).map(|_| self.value(&schema["items"], sloppiness)).collect(),
+            "array" => (0..self.0.u8(..4))
+                .map(|_| self.value(&schema["items"], sloppiness))
+                .collect(),
             "object" => {
                 let mut fields = Map::new();
                 let declared = schema["properties"].as_object().into_iter().flatten();
@@ -254,8 +288,10 @@ impl Random {
                     if schema["properties"].get(name).is_none()
                         && self.chance(if is_open { 40 } else { sloppiness / 2 })
                     {
-                        fields
-                            .insert(name.to_owned(), self.value(&schema["additionalProperties"], sloppiness));
+                        fields.insert(
+                            name.to_owned(),
+                            self.value(&schema["additionalProperties"], sloppiness),
+                        );
                     }
                 }
                 fields.into()

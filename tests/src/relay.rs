@@ -31,13 +31,19 @@ impl Relay {
     }
 
     fn with_delay(cluster: &Cluster, delay: Duration) -> Self {
-        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).expect("a port is free");
+        let listener = RUNTIME
+            .block_on(TcpListener::bind("127.0.0.1:0"))
+            .expect("a port is free");
         let kubeconfig = write_kubeconfig(
             cluster.folder.path(),
             "relayed",
             listener.local_addr().expect("it is bound").port(),
         );
-        let server = cluster.api.server().trim_start_matches("https://").to_owned();
+        let server = cluster
+            .api
+            .server()
+            .trim_start_matches("https://")
+            .to_owned();
         let task = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
             while let (Ok((client, _)), Ok(server)) =
@@ -54,7 +60,11 @@ impl Relay {
     }
 }
 
-async fn pass(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, delay: Duration) -> std::io::Result<()> {
+async fn pass(
+    mut from: OwnedReadHalf,
+    mut to: OwnedWriteHalf,
+    delay: Duration,
+) -> std::io::Result<()> {
     let mut bytes = vec![0; 1 << 20];
     while let count @ 1.. = from.read(&mut bytes).await? {
         tokio::time::sleep(delay).await;

@@ -6,7 +6,9 @@ use std::sync::LazyLock;
 
 /// The checkout.
 pub fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this crate is in the workspace")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("this crate is in the workspace")
 }
 
 /// Real releases of the operators, from `$CORPUS`. A test that needs them is ignored unless asked for.
@@ -16,7 +18,9 @@ pub fn corpus() -> PathBuf {
 
 /// The path in an environment variable, if that is set.
 pub fn setting(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|path| !path.is_empty()).map(|path| repository().join(path))
+    std::env::var_os(name)
+        .filter(|path| !path.is_empty())
+        .map(|path| repository().join(path))
 }
 
 pub(crate) fn required(name: &str) -> PathBuf {
@@ -32,7 +36,9 @@ pub(crate) static KUBERNETES: LazyLock<PathBuf> = LazyLock::new(|| {
     let cache = std::env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    let cache = cache.unwrap_or_else(std::env::temp_dir).join("kubectl-flink");
+    let cache = cache
+        .unwrap_or_else(std::env::temp_dir)
+        .join("kubectl-flink");
     std::fs::create_dir_all(&cache).expect("the cache can be made");
     let (prefix, lock) = (
         cache.join(format!("kubernetes-{version}")),
@@ -70,26 +76,44 @@ pub(crate) static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut cargo = Command::new(env!("CARGO"));
     // Cargo has set these for us. Some build scripts watch them, so passed on they would rebuild much on every run.
     for (name, _) in std::env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it)) {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|it| name.to_string_lossy().starts_with(it))
+        {
             cargo.env_remove(name);
         }
     }
-    let built = cargo.args(["build", "--quiet", "--workspace", "--bins"]).current_dir(repository()).status();
-    assert!(built.is_ok_and(|status| status.success()), "the programs don't build");
+    let built = cargo
+        .args(["build", "--quiet", "--workspace", "--bins"])
+        .current_dir(repository())
+        .status();
+    assert!(
+        built.is_ok_and(|status| status.success()),
+        "the programs don't build"
+    );
     std::env::var_os("CARGO_TARGET_DIR")
-        .map_or(repository().join("target"), |target| repository().join(target))
+        .map_or(repository().join("target"), |target| {
+            repository().join(target)
+        })
         .join("debug")
 });
 
 /// A program of ours or of Kubernetes, which finds the others on its PATH and no cluster by itself.
 pub fn program(name: &str) -> Command {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = [PROGRAMS.clone(), KUBERNETES.clone()].into_iter().chain(std::env::split_paths(&path));
+    let folders = [PROGRAMS.clone(), KUBERNETES.clone()]
+        .into_iter()
+        .chain(std::env::split_paths(&path));
     let mut command = Command::new(name);
     command
-        .env("PATH", std::env::join_paths(folders).expect("no folder has a colon"))
+        .env(
+            "PATH",
+            std::env::join_paths(folders).expect("no folder has a colon"),
+        )
         .env("KUBECONFIG", "/nonexistent");
-    command.env_remove("KUBERNETES_SERVICE_HOST").stdin(std::process::Stdio::null());
+    command
+        .env_remove("KUBERNETES_SERVICE_HOST")
+        .stdin(std::process::Stdio::null());
     command
 }
 

@@ -28,9 +28,15 @@ fn with_new_certificate(cluster: &Cluster, port: u16) -> Api {
 }
 
 fn connect(cluster: &Cluster, port: u16) -> Api {
-    let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse().expect("it is a URL"));
+    let mut config = kube::Config::new(
+        format!("https://127.0.0.1:{port}")
+            .parse()
+            .expect("it is a URL"),
+    );
     config.root_cert_file = Some(cluster.path("webhook-ca.crt"));
-    RUNTIME.block_on(async { Api::new(config, "test") }).expect("a client can be made")
+    RUNTIME
+        .block_on(async { Api::new(config, "test") })
+        .expect("a client can be made")
 }
 
 impl Webhook {
@@ -58,12 +64,23 @@ impl Webhook {
         let webhook = Self::start(cluster, arguments);
         let ca = cluster.path("webhook-ca.crt").display().to_string();
         cluster
-            .flink(&[&["install", "--url", &webhook.url(), "--ca-file", &ca], arguments].concat())
+            .flink(
+                &[
+                    &["install", "--url", &webhook.url(), "--ca-file", &ca],
+                    arguments,
+                ]
+                .concat(),
+            )
             .exits(0);
         let probe = cluster
             .store(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "probe-"}}));
         eventually("the API server calls the webhook", || {
-            let _ = cluster.call(cluster.api.dry().delete(&Address::core("namespaces").named(probe.name())));
+            let _ = cluster.call(
+                cluster
+                    .api
+                    .dry()
+                    .delete(&Address::core("namespaces").named(probe.name())),
+            );
             webhook.metrics(cluster).contains("endpoint=\"validate\"")
         });
         webhook
@@ -72,11 +89,20 @@ impl Webhook {
     /// Starts another's server with this one's certificate, as `program PORT CERTIFICATE KEY`.
     pub fn peer(&self, cluster: &Cluster, program: &std::path::Path) -> Self {
         let (port, mut command) = (free_port(), std::process::Command::new(program));
-        command.current_dir(cluster.folder.path()).env("KUBECONFIG", &cluster.kubeconfig);
+        command
+            .current_dir(cluster.folder.path())
+            .env("KUBECONFIG", &cluster.kubeconfig);
         command.args([&port.to_string(), "webhook.crt", "webhook.key"]);
         let process = Some(Process::logged(&mut command, &cluster.path("peer.log")));
-        eventually("the peer listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
-        Self { process, port, api: connect(cluster, port), arguments: Vec::new() }
+        eventually("the peer listens", || {
+            std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+        Self {
+            process,
+            port,
+            api: connect(cluster, port),
+            arguments: Vec::new(),
+        }
     }
 
     /// The ID of its process.
@@ -93,16 +119,26 @@ impl Webhook {
     pub fn restart(&mut self, cluster: &Cluster) {
         self.process = None;
         let mut command = cluster.command("flink-webhook");
-        command.current_dir(cluster.folder.path()).args(["--listen", &format!("127.0.0.1:{}", self.port)]);
-        command.args(["--tls-cert", "webhook.crt", "--tls-key", "webhook.key"]).args(&self.arguments);
+        command
+            .current_dir(cluster.folder.path())
+            .args(["--listen", &format!("127.0.0.1:{}", self.port)]);
+        command
+            .args(["--tls-cert", "webhook.crt", "--tls-key", "webhook.key"])
+            .args(&self.arguments);
         self.process = Some(Process::logged(&mut command, &cluster.path("webhook.log")));
-        eventually("the webhook is ready", || cluster.call(self.api.get_path("/readyz", "look")).is_ok());
+        eventually("the webhook is ready", || {
+            cluster.call(self.api.get_path("/readyz", "look")).is_ok()
+        });
     }
 
     /// What `/metrics` says.
     pub fn metrics(&self, cluster: &Cluster) -> String {
-        String::from_utf8_lossy(&cluster.call(self.api.exchange("/metrics", None)).expect("it answers"))
-            .into_owned()
+        String::from_utf8_lossy(
+            &cluster
+                .call(self.api.exchange("/metrics", None))
+                .expect("it answers"),
+        )
+        .into_owned()
     }
 
     /// What it has logged.

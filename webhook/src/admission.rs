@@ -30,11 +30,17 @@ const DEFAULTS_TIMEOUT: Duration = Duration::from_millis(1500);
 const MOST_LINES: usize = 12;
 
 fn lookups(state: &State, audience: Option<Audience>) -> Option<Api> {
-    audience.and(state.api.as_ref()).map(|api| api.with_timeout(LOOKUP_TIMEOUT))
+    audience
+        .and(state.api.as_ref())
+        .map(|api| api.with_timeout(LOOKUP_TIMEOUT))
 }
 
 /// Whether the answer may tell of other objects. Anyone in `audience` could have made the review up.
-async fn may_tell(api: &Api, audience: Option<Audience>, request: &Request) -> flink_api::Result<bool> {
+async fn may_tell(
+    api: &Api,
+    audience: Option<Audience>,
+    request: &Request,
+) -> flink_api::Result<bool> {
     let subject = request.subject();
     if audience == Some(Audience::Administrators) || subject.kind() == "Namespace" {
         return Ok(audience == Some(Audience::Administrators));
@@ -43,38 +49,65 @@ async fn may_tell(api: &Api, audience: Option<Audience>, request: &Request) -> f
         return Ok(audience == Some(Audience::DeclaredWriters));
     }
     // Only someone who can see a job knows its UID.
-    let collection =
-        Address::new(subject.text(&["apiVersion"]), &format!("{}s", subject.kind().to_lowercase()));
-    let stored = api.list(&collection.within(subject.namespace()), Query::ALL.metadata()).await?;
+    let collection = Address::new(
+        subject.text(&["apiVersion"]),
+        &format!("{}s", subject.kind().to_lowercase()),
+    );
+    let stored = api
+        .list(
+            &collection.within(subject.namespace()),
+            Query::ALL.metadata(),
+        )
+        .await?;
     let is_subject = |it: &Value| {
-        [subject, &request.old_object].iter().all(|told| (it.uid(), it.id()) == (told.uid(), told.id()))
+        [subject, &request.old_object]
+            .iter()
+            .all(|told| (it.uid(), it.id()) == (told.uid(), told.id()))
     };
     Ok(stored.iter().any(is_subject))
 }
 
-pub async fn validate(state: &Arc<State>, body: Bytes, audience: Option<Audience>) -> Result<Reply, Refusal> {
+pub async fn validate(
+    state: &Arc<State>,
+    body: Bytes,
+    audience: Option<Audience>,
+) -> Result<Reply, Refusal> {
     let (rules, api) = (state.rules.get(), lookups(state, audience));
     let shared = rules.clone();
-    let request = Arc::new(state.read(body, move |body| Request::to_validate(body, &shared)).await?);
+    let request = Arc::new(
+        state
+            .read(body, move |body| Request::to_validate(body, &shared))
+            .await?,
+    );
     if is_crd(request.subject()) {
         let is_guarded = rules.guards(request.subject().name()) && !request.old_object.is_null();
         let is_ours = exemptions::is_run(&request, api.as_ref()).await;
         let findings = if is_guarded && !is_ours {
-            let api = api.as_ref().filter(|_| audience == Some(Audience::Administrators));
+            let api = api
+                .as_ref()
+                .filter(|_| audience == Some(Audience::Administrators));
             crd_guard::review(state, &request, api).await?
         } else {
             Vec::new()
         };
         return Ok(decide(state, &request, api.as_ref(), findings, None).await);
     }
-    let (facts, unseen) =
-        match look_up(api.as_ref(), audience, &request, guard::lookups(&request, &rules)).await {
-            Ok(facts) => (facts, None),
-            Err(unseen) => (Vec::new(), Some(unseen)),
-        };
+    let (facts, unseen) = match look_up(
+        api.as_ref(),
+        audience,
+        &request,
+        guard::lookups(&request, &rules),
+    )
+    .await
+    {
+        Ok(facts) => (facts, None),
+        Err(unseen) => (Vec::new(), Some(unseen)),
+    };
     let mut findings = guard::review(&request, &rules, &facts, &Settings::NONE);
     // Only a denial is worth the look at the operator's defaults.
-    if findings.iter().any(|finding| finding.severity == Severity::Error)
+    if findings
+        .iter()
+        .any(|finding| finding.severity == Severity::Error)
         && let Some(job) = with_defaults(api.as_ref(), &request.old_object).await
     {
         findings = guard::review(&request, &rules, &facts, &job.settings);
@@ -89,7 +122,13 @@ pub async fn validate(state: &Arc<State>, body: Bytes, audience: Option<Audience
 
 async fn with_defaults(api: Option<&Api>, object: &Value) -> Option<Job> {
     let api = api.filter(|_| object.group() == Family::Apache.group())?;
-    Job::under(object, &timeout(DEFAULTS_TIMEOUT, api.operators()).await.ok()?.ok()?)
+    Job::under(
+        object,
+        &timeout(DEFAULTS_TIMEOUT, api.operators())
+            .await
+            .ok()?
+            .ok()?,
+    )
 }
 
 /// A referrer that was created before its template gets its pin from `/mutate`, on a write that changes nothing.
@@ -121,12 +160,19 @@ async fn look_up(
         let unseen = |cause: String| {
             Finding::new(
                 &catalogue::NOT_LOOKED_UP,
-                format!("this write was not checked against {}: {cause}", address.plural),
+                format!(
+                    "this write was not checked against {}: {cause}",
+                    address.plural
+                ),
             )
         };
         let api = api.ok_or_else(|| unseen("the webhook can't look them up".to_owned()))?;
         // With credentials, a failure is an outage, and the guard fails closed. Namespaces aren't ours to hold up.
-        let severity = if labels.is_empty() { Severity::Error } else { Severity::Warning };
+        let severity = if labels.is_empty() {
+            Severity::Error
+        } else {
+            Severity::Warning
+        };
         let list = async {
             match may_tell(api, audience, request).await? {
                 true => api.list(&address, Query::labelled(labels)).await.map(Some),
@@ -135,10 +181,15 @@ async fn look_up(
         };
         let listed = match timeout_at(deadline, list).await {
             Ok(Ok(None)) => Err("it is not about a stored object".to_owned()),
-            Ok(listed) => listed.map(Option::unwrap_or_default).map_err(|error| error.to_string()),
+            Ok(listed) => listed
+                .map(Option::unwrap_or_default)
+                .map_err(|error| error.to_string()),
             Err(_) => Err("the API server did not list them in time".to_owned()),
         };
-        facts.extend(listed.map_err(|cause| Finding { severity, ..unseen(cause) })?);
+        facts.extend(listed.map_err(|cause| Finding {
+            severity,
+            ..unseen(cause)
+        })?);
     }
     Ok(facts)
 }
@@ -149,8 +200,11 @@ pub async fn mutate(
     audience: Option<Audience>,
     shapes: &[&str],
 ) -> Result<Reply, Refusal> {
-    let (request, rules, api) =
-        (state.read(body, Request::to_mutate).await?, state.rules.get(), lookups(state, audience));
+    let (request, rules, api) = (
+        state.read(body, Request::to_mutate).await?,
+        state.rules.get(),
+        lookups(state, audience),
+    );
     let (mut object, mut findings) = (request.object.clone(), Vec::new());
     if object.is_object() {
         guard::keep_stash(&request, &mut object);
@@ -159,17 +213,29 @@ pub async fn mutate(
         }
     }
     if let Some(address) = templates::template_to_pin(&request, &rules) {
-        let template = match api.as_ref().filter(|_| audience != Some(Audience::JobWriters)) {
-            Some(api) => api
-                .get(&address)
-                .await
-                .map_err(|error| Refusal(axum::http::StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?,
+        let template = match api
+            .as_ref()
+            .filter(|_| audience != Some(Audience::JobWriters))
+        {
+            Some(api) => api.get(&address).await.map_err(|error| {
+                Refusal(
+                    axum::http::StatusCode::SERVICE_UNAVAILABLE,
+                    error.to_string(),
+                )
+            })?,
             None => None,
         };
         templates::pin(&request, &rules, template.as_ref(), &mut object);
     }
     let patch = Some(json_patch::diff(&request.object, &object)).filter(|patch| !patch.is_empty());
-    Ok(decide(state, &request, api.as_ref(), findings, patch.map(|patch| json!(patch))).await)
+    Ok(decide(
+        state,
+        &request,
+        api.as_ref(),
+        findings,
+        patch.map(|patch| json!(patch)),
+    )
+    .await)
 }
 
 async fn decide(
@@ -182,7 +248,10 @@ async fn decide(
     let (subject, user) = (request.subject(), request.user());
     let is_error = |finding: &Finding| finding.severity == Severity::Error;
     let overrides = request.overrides();
-    for finding in findings.iter_mut().filter(|it| is_error(it) && overrides.contains(&it.rule.as_str())) {
+    for finding in findings
+        .iter_mut()
+        .filter(|it| is_error(it) && overrides.contains(&it.rule.as_str()))
+    {
         tracing::warn!(
             rule = finding.rule,
             user,
@@ -190,38 +259,60 @@ async fn decide(
             dry_run = request.dry_run,
             "rule overridden"
         );
-        (finding.severity, finding.fix) = (Severity::Warning, "Overridden for this write.".to_owned());
+        (finding.severity, finding.fix) =
+            (Severity::Warning, "Overridden for this write.".to_owned());
     }
     if findings.iter().any(is_error) {
-        match timeout(LOOKUP_TIMEOUT, exemptions::of(state, request, api)).await.ok().flatten() {
+        match timeout(LOOKUP_TIMEOUT, exemptions::of(state, request, api))
+            .await
+            .ok()
+            .flatten()
+        {
             Some(exemptions::Exemption::Own) => findings.clear(),
-            Some(exemptions::Exemption::Audit) => {
-                findings.iter_mut().filter(|it| is_error(it)).for_each(|finding| {
-                    tracing::warn!(rule = finding.rule, user, object = subject.title(), "would be denied");
-                    (finding.severity, finding.message) =
-                        (Severity::Warning, format!("{}; denied but for audit mode", finding.message));
-                })
-            }
+            Some(exemptions::Exemption::Audit) => findings
+                .iter_mut()
+                .filter(|it| is_error(it))
+                .for_each(|finding| {
+                    tracing::warn!(
+                        rule = finding.rule,
+                        user,
+                        object = subject.title(),
+                        "would be denied"
+                    );
+                    (finding.severity, finding.message) = (
+                        Severity::Warning,
+                        format!("{}; denied but for audit mode", finding.message),
+                    );
+                }),
             None => {}
         }
     }
     let (errors, warnings): (Vec<_>, Vec<_>) = findings.into_iter().partition(is_error);
-    let lines = |findings: &[Finding]| findings.iter().take(MOST_LINES).map(guard::line).collect::<Vec<_>>();
+    let lines = |findings: &[Finding]| {
+        findings
+            .iter()
+            .take(MOST_LINES)
+            .map(guard::line)
+            .collect::<Vec<_>>()
+    };
     let mut response = json!({"uid": request.uid, "allowed": errors.is_empty()});
     if !warnings.is_empty() {
         response["warnings"] = lines(&warnings).into();
     }
     if errors.is_empty() {
         if let Some(patch) = patch {
-            (response["patchType"], response["patch"]) =
-                ("JSONPatch".into(), BASE64_STANDARD.encode(patch.to_string()).into());
+            (response["patchType"], response["patch"]) = (
+                "JSONPatch".into(),
+                BASE64_STANDARD.encode(patch.to_string()).into(),
+            );
         }
     } else {
         let rules: std::collections::BTreeSet<_> =
             errors.iter().map(|finding| finding.rule.as_str()).collect();
         let mut message = lines(&errors);
-        message
-            .extend((errors.len() > MOST_LINES).then(|| format!("and {} more.", errors.len() - MOST_LINES)));
+        message.extend(
+            (errors.len() > MOST_LINES).then(|| format!("and {} more.", errors.len() - MOST_LINES)),
+        );
         if rules.iter().all(|rule| !catalogue::FIRM.contains(rule)) {
             let names = rules.iter().copied().collect::<Vec<_>>().join(", ");
             message.push(format!(
@@ -229,14 +320,31 @@ async fn decide(
                 guard::OVERRIDE
             ));
         }
-        response["status"] =
-            json!({"code": 403, "reason": "Forbidden", "message": format!("\n{}", message.join("\n"))});
+        response["status"] = json!({"code": 403, "reason": "Forbidden", "message": format!("\n{}", message.join("\n"))});
         for rule in rules {
-            state.metrics.denials.get_or_create(&[("rule", rule.to_owned())]).inc();
-            tracing::info!(rule, user, object = subject.title(), operation = request.operation, "denied");
+            state
+                .metrics
+                .denials
+                .get_or_create(&[("rule", rule.to_owned())])
+                .inc();
+            tracing::info!(
+                rule,
+                user,
+                object = subject.title(),
+                operation = request.operation,
+                "denied"
+            );
         }
     }
-    let review =
-        format!(r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{response}}}"#);
-    Reply { outcome: if errors.is_empty() { "allowed" } else { "denied" }, body: review.into() }
+    let review = format!(
+        r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{response}}}"#
+    );
+    Reply {
+        outcome: if errors.is_empty() {
+            "allowed"
+        } else {
+            "denied"
+        },
+        body: review.into(),
+    }
 }

@@ -14,7 +14,12 @@ pub async fn judge(state: &Arc<State>, body: Bytes) -> Result<Reply, Refusal> {
         let question: Question = serde_json::from_slice(&body).map_err(Refusal::malformed)?;
         let answer = question.answer(&rules).map_err(Refusal::malformed)?;
         let outcome = if answer.report.safe { "safe" } else { "unsafe" };
-        Ok(Reply { outcome, body: serde_json::to_vec(&answer).map_err(|_| Refusal::crashed())?.into() })
+        Ok(Reply {
+            outcome,
+            body: serde_json::to_vec(&answer)
+                .map_err(|_| Refusal::crashed())?
+                .into(),
+        })
     };
     state.compute(work).await.ok_or_else(Refusal::crashed)?
 }

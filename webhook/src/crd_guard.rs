@@ -23,9 +23,13 @@ pub async fn review(
     api: Option<&Api>,
 ) -> Result<Vec<Finding>, Refusal> {
     let mut found = Findings::default();
-    let cause = match tokio::time::timeout(DEADLINE, examine(state, request, api, &mut found)).await {
+    let cause = match tokio::time::timeout(DEADLINE, examine(state, request, api, &mut found)).await
+    {
         Ok(result) => result?,
-        Err(_) => Some(format!("they could not all be checked within {} seconds", DEADLINE.as_secs())),
+        Err(_) => Some(format!(
+            "they could not all be checked within {} seconds",
+            DEADLINE.as_secs()
+        )),
     };
     found.extend(cause.map(|cause| crds::unseen(request, &cause)));
     Ok(found.into())
@@ -42,7 +46,10 @@ async fn examine(
     let read = state.compute(move || {
         Crd::new(&shared.old_object).map(|old| (crds::concern(&shared, &old), Arc::new(old)))
     });
-    let (concern, old) = read.await.ok_or_else(Refusal::crashed)?.map_err(Refusal::malformed)?;
+    let (concern, old) = read
+        .await
+        .ok_or_else(Refusal::crashed)?
+        .map_err(Refusal::malformed)?;
     let (if_any, new) = match concern {
         Concern::None => return Ok(None),
         Concern::IfAnyObject(finding) => (Some(*finding), None),
@@ -51,8 +58,14 @@ async fn examine(
     let (Some(api), Some(address)) = (api, old.objects()) else {
         return Ok(Some("the webhook can't look them up".to_owned()));
     };
-    let query = Query { page_size: if new.is_some() { PAGE } else { 5 }, ..Query::ALL };
-    let other_views = new.as_ref().map(|new| old.other_views(new)).unwrap_or_default();
+    let query = Query {
+        page_size: if new.is_some() { PAGE } else { 5 },
+        ..Query::ALL
+    };
+    let other_views = new
+        .as_ref()
+        .map(|new| old.other_views(new))
+        .unwrap_or_default();
     for view in std::iter::once(address).chain(other_views) {
         let mut listing = api.pages(&view, query);
         while let Some(page) = listing.next().await.transpose() {
@@ -69,7 +82,10 @@ async fn examine(
                         .ok_or_else(Refusal::crashed)?,
                 );
             } else if let Some(finding) = if_any.as_ref().filter(|_| !page.is_empty()) {
-                found.extend(page.iter().map(|object| finding.clone().hitting(&object.id(), None)));
+                found.extend(
+                    page.iter()
+                        .map(|object| finding.clone().hitting(&object.id(), None)),
+                );
                 return Ok(None);
             }
         }

@@ -42,20 +42,30 @@ pub async fn of(state: &State, request: &Request, api: Option<&Api>) -> Option<E
 pub async fn is_run(request: &Request, api: Option<&Api>) -> bool {
     match api {
         _ if !request.claims_run() => false,
-        Some(api) if request.dry_run != Some(true) => {
-            api.get(&names::lock()).await.ok().flatten().is_some_and(|it| flink_api::is_held(&it))
-        }
+        Some(api) if request.dry_run != Some(true) => api
+            .get(&names::lock())
+            .await
+            .ok()
+            .flatten()
+            .is_some_and(|it| flink_api::is_held(&it)),
         _ => true,
     }
 }
 
 async fn is_operator(request: &Request, api: &Api) -> bool {
-    let Some((namespace, account)) =
-        request.user().strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':'))
+    let Some((namespace, account)) = request
+        .user()
+        .strip_prefix("system:serviceaccount:")
+        .and_then(|it| it.split_once(':'))
     else {
         return false;
     };
-    let deployments =
-        api.list(&Address::deployments().within(namespace), Query::ALL).await.unwrap_or_default();
-    deployments.iter().filter_map(Operator::of).any(|operator| operator.service_account == account)
+    let deployments = api
+        .list(&Address::deployments().within(namespace), Query::ALL)
+        .await
+        .unwrap_or_default();
+    deployments
+        .iter()
+        .filter_map(Operator::of)
+        .any(|operator| operator.service_account == account)
 }

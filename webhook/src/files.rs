@@ -25,7 +25,10 @@ async fn follow<const N: usize, F: Future<Output = ()>>(
     loop {
         tokio::time::sleep(POLL).await;
         let now: Option<Vec<_>> = paths.iter().map(|path| read(path).ok()).collect();
-        if let Some(now) = now.and_then(|now| <[_; N]>::try_from(now).ok()).filter(|now| *now != seen) {
+        if let Some(now) = now
+            .and_then(|now| <[_; N]>::try_from(now).ok())
+            .filter(|now| *now != seen)
+        {
             seen = now.clone();
             changed(now).await;
         }
@@ -36,14 +39,25 @@ pub async fn certificate(state: &Arc<State>, paths: [PathBuf; 2]) -> anyhow::Res
     let [certificate, key] = [read(&paths[0])?, read(&paths[1])?];
     let tls = RustlsConfig::from_pem(certificate.clone(), key.clone()).await;
     let tls = tls.with_context(|| {
-        format!("{} and {} are not a certificate and its key", paths[0].display(), paths[1].display())
+        format!(
+            "{} and {} are not a certificate and its key",
+            paths[0].display(),
+            paths[1].display()
+        )
     })?;
-    state.metrics.certificate_expiry.set(flink_certs::expiry(&certificate).unwrap_or_default());
+    state
+        .metrics
+        .certificate_expiry
+        .set(flink_certs::expiry(&certificate).unwrap_or_default());
     let (state, served) = (state.clone(), tls.clone());
-    tokio::spawn(follow(paths, [certificate, key], move |[certificate, key]| {
-        let (state, served) = (state.clone(), served.clone());
-        async move { serve(&state, &served, certificate, key).await }
-    }));
+    tokio::spawn(follow(
+        paths,
+        [certificate, key],
+        move |[certificate, key]| {
+            let (state, served) = (state.clone(), served.clone());
+            async move { serve(&state, &served, certificate, key).await }
+        },
+    ));
     Ok(tls)
 }
 
@@ -55,13 +69,17 @@ pub async fn serve(state: &State, tls: &RustlsConfig, certificate: Vec<u8>, key:
             state.metrics.certificate_expiry.set(expiry);
             tracing::info!(expiry, "certificate loaded");
         }
-        Err(error) => tracing::error!(%error, "certificate refused; the last good one stays in use"),
+        Err(error) => {
+            tracing::error!(%error, "certificate refused; the last good one stays in use")
+        }
     }
 }
 
 pub fn rules(state: &Arc<State>, path: PathBuf) -> anyhow::Result<()> {
     let (name, bytes, state) = (path.display().to_string(), read(&path)?, state.clone());
-    state.rules.set(flink_engine::rules::Rules::parse(&name, &bytes)?);
+    state
+        .rules
+        .set(flink_engine::rules::Rules::parse(&name, &bytes)?);
     tokio::spawn(follow([path], [bytes], move |[bytes]| {
         state.load_rules(&name, &bytes);
         std::future::ready(())

@@ -41,14 +41,26 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(state: &Arc<State>, ca_file: Option<PathBuf>, reads_rules: bool) -> anyhow::Result<Self> {
+    pub fn new(
+        state: &Arc<State>,
+        ca_file: Option<PathBuf>,
+        reads_rules: bool,
+    ) -> anyhow::Result<Self> {
         let api = state
             .api
             .as_ref()
             .context("--manage needs credentials for a cluster")?
             .with_timeout(Duration::from_secs(10));
         let [rules_text, served, trusted] = Default::default();
-        Ok(Self { state: state.clone(), api, ca_file, reads_rules, rules_text, served, trusted })
+        Ok(Self {
+            state: state.clone(),
+            api,
+            ca_file,
+            reads_rules,
+            rules_text,
+            served,
+            trusted,
+        })
     }
 
     /// The certificate that the replicas share, once there is one.
@@ -60,11 +72,24 @@ impl Keeper {
     pub async fn run(mut self, tls: RustlsConfig) {
         let mut last_error = String::new();
         loop {
-            let error = self.round(&tls).await.err().map(|error| format!("{error:#}")).unwrap_or_default();
+            let error = self
+                .round(&tls)
+                .await
+                .err()
+                .map(|error| format!("{error:#}"))
+                .unwrap_or_default();
             if !error.is_empty() && error != last_error {
-                tracing::warn!(error, "could not bring the installation up to date; trying again");
+                tracing::warn!(
+                    error,
+                    "could not bring the installation up to date; trying again"
+                );
             }
-            tokio::time::sleep(if self.trusted.is_empty() { ROUND / 4 } else { ROUND }).await;
+            tokio::time::sleep(if self.trusted.is_empty() {
+                ROUND / 4
+            } else {
+                ROUND
+            })
+            .await;
             last_error = error;
         }
     }
@@ -72,7 +97,9 @@ impl Keeper {
     async fn round(&mut self, tls: &RustlsConfig) -> anyhow::Result<()> {
         self.read_rules().await?;
         let bundle = match &self.ca_file {
-            Some(file) => flink_certs::bundle(&self.trusted, &String::from_utf8(files::read(file)?)?),
+            Some(file) => {
+                flink_certs::bundle(&self.trusted, &String::from_utf8(files::read(file)?)?)
+            }
             None => {
                 let keyring = self.keyring().await?;
                 if self.served != keyring.current.certificate {
@@ -95,7 +122,11 @@ impl Keeper {
 
     pub async fn read_rules(&mut self) -> anyhow::Result<()> {
         if self.reads_rules {
-            let holder = self.api.get(&names::rules_file()).await?.unwrap_or_default();
+            let holder = self
+                .api
+                .get(&names::rules_file())
+                .await?
+                .unwrap_or_default();
             let text = holder.text(&["data", names::RULES_KEY]);
             if text != self.rules_text {
                 self.state.load_rules(names::RULES_KEY, text.as_bytes());
@@ -109,16 +140,26 @@ impl Keeper {
         let hosts = [format!("{}.{}.svc", names::WEBHOOK, names::NAMESPACE)];
         let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs().try_into()?;
         let read = |secret: &Value| {
-            serde_json::from_slice::<Keyring>(&BASE64_STANDARD.decode(secret.text(&["data", KEYRING])).ok()?)
-                .ok()
+            serde_json::from_slice::<Keyring>(
+                &BASE64_STANDARD
+                    .decode(secret.text(&["data", KEYRING]))
+                    .ok()?,
+            )
+            .ok()
         };
-        let address = Address::core("secrets").within(names::NAMESPACE).named(names::WEBHOOK);
+        let address = Address::core("secrets")
+            .within(names::NAMESPACE)
+            .named(names::WEBHOOK);
         let secret = self.api.update(&address, |secret| {
             let (mut secret, stored) = secret.map(|it| (it.clone(), read(it)))?;
             let is_asked = remove(&mut secret, &["metadata", "annotations", ROTATE]).is_some();
             let mut keyring = stored.clone().or_else(|| Keyring::new(&hosts, now).ok())?;
             keyring.advance(&hosts, now, is_asked, &self.trusted).ok()?;
-            set(&mut secret, &["data", KEYRING], BASE64_STANDARD.encode(json!(keyring).to_string()));
+            set(
+                &mut secret,
+                &["data", KEYRING],
+                BASE64_STANDARD.encode(json!(keyring).to_string()),
+            );
             (is_asked || stored != Some(keyring)).then_some(secret)
         });
         secret
@@ -130,7 +171,8 @@ impl Keeper {
 
     async fn publish(&self, ca_bundle: &str) -> anyhow::Result<()> {
         let configuration = self.api.get(&names::guard_configuration()).await?;
-        let configuration = configuration.context("the ValidatingWebhookConfiguration is missing")?;
+        let configuration =
+            configuration.context("the ValidatingWebhookConfiguration is missing")?;
         let prefix = match Endpoint::of(&configuration) {
             // A server outside the cluster has been installed in our place.
             Some(Endpoint { url: Some(_), .. }) => return Ok(()),
@@ -148,8 +190,14 @@ impl Keeper {
                 format!("/{:032x}", u128::from_ne_bytes(random))
             }
         };
-        let (endpoint, rules) =
-            (Endpoint { url: None, prefix, ca_bundle: ca_bundle.to_owned() }, self.state.rules.get());
+        let (endpoint, rules) = (
+            Endpoint {
+                url: None,
+                prefix,
+                ca_bundle: ca_bundle.to_owned(),
+            },
+            self.state.rules.get(),
+        );
         let with_hooks = |configuration: &Value, hooks: Vec<Value>| {
             (configuration.list(&["webhooks"]) != hooks).then(|| {
                 let mut changed = configuration.clone();
@@ -159,7 +207,9 @@ impl Keeper {
         };
         // If another replica armed it meanwhile, this fails and the next round takes its prefix.
         if let Some(armed) = with_hooks(&configuration, endpoint.validating(&rules)) {
-            self.api.replace(&names::guard_configuration(), &armed).await?;
+            self.api
+                .replace(&names::guard_configuration(), &armed)
+                .await?;
             tracing::info!("configuration written");
         }
         self.state.trusted_prefix.set(Some(endpoint.prefix.clone()));
@@ -172,14 +222,22 @@ impl Keeper {
         let hash = flink_engine::object::digest(&ca_bundle.into());
         let converted = self
             .api
-            .list(&Address::crds(), Query::labelled(&format!("{CONVERTING}=between-versions")).metadata())
+            .list(
+                &Address::crds(),
+                Query::labelled(&format!("{CONVERTING}=between-versions")).metadata(),
+            )
             .await?;
-        for crd in converted.iter().filter(|crd| crd.annotation(BUNDLE_HASH) != hash) {
+        for crd in converted
+            .iter()
+            .filter(|crd| crd.annotation(BUNDLE_HASH) != hash)
+        {
             let patch = json!({
                 "metadata": {"resourceVersion": crd["metadata"]["resourceVersion"], "annotations": {BUNDLE_HASH: hash}},
                 "spec": {"conversion": {"webhook": {"clientConfig": {"caBundle": ca_bundle}}}},
             });
-            self.api.patch(&Address::crds().named(crd.name()), &patch).await?;
+            self.api
+                .patch(&Address::crds().named(crd.name()), &patch)
+                .await?;
         }
         Ok(())
     }

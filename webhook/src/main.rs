@@ -34,7 +34,12 @@ struct Options {
     #[arg(long, value_name = "ADDR")]
     listen: SocketAddr,
     /// The serving certificate, in PEM; reloaded when it changes
-    #[arg(long, value_name = "FILE", requires = "tls_key", required_unless_present = "manage")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "tls_key",
+        required_unless_present = "manage"
+    )]
     tls_cert: Option<PathBuf>,
     /// Its key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]

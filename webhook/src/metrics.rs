@@ -23,14 +23,24 @@ impl Metrics {
             registry: Registry::with_prefix("flink_webhook"),
             reviews: Family::default(),
             denials: Family::default(),
-            seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0001, 4.0, 10))),
+            seconds: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.0001, 4.0, 10))
+            }),
             certificate_expiry: Gauge::default(),
             rules_valid: Gauge::default(),
         };
         let registry = &mut metrics.registry;
-        registry.register("reviews", "Requests by endpoint and outcome", metrics.reviews.clone());
+        registry.register(
+            "reviews",
+            "Requests by endpoint and outcome",
+            metrics.reviews.clone(),
+        );
         registry.register("denials", "Denials by rule", metrics.denials.clone());
-        registry.register("review_duration_seconds", "Time to answer, by endpoint", metrics.seconds.clone());
+        registry.register(
+            "review_duration_seconds",
+            "Time to answer, by endpoint",
+            metrics.seconds.clone(),
+        );
         registry.register(
             "certificate_expiry_timestamp_seconds",
             "When the served certificate ends",

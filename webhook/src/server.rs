@@ -53,13 +53,20 @@ impl Refusal {
     }
 
     pub fn crashed() -> Self {
-        Self(StatusCode::INTERNAL_SERVER_ERROR, "the review failed unexpectedly".to_owned())
+        Self(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "the review failed unexpectedly".to_owned(),
+        )
     }
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let is_in_cluster = options.manage || kube::Config::incluster().is_ok();
-    let api = kube::Config::infer().await.ok().map(|config| Api::new(config, names::WEBHOOK)).transpose()?;
+    let api = kube::Config::infer()
+        .await
+        .ok()
+        .map(|config| Api::new(config, names::WEBHOOK))
+        .transpose()?;
     let state = Arc::new(State {
         rules: Current::new(Rules::builtin()),
         trusted_prefix: Current::new((!is_in_cluster).then(String::new)),
@@ -75,12 +82,22 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if let Some(path) = options.rules {
         files::rules(&state, path)?;
     }
-    let ca_file = options.tls_cert.as_ref().map(|certificate| certificate.with_file_name("ca.crt"));
-    let mut keeper = options.manage.then(|| Keeper::new(&state, ca_file, reads_rules)).transpose()?;
+    let ca_file = options
+        .tls_cert
+        .as_ref()
+        .map(|certificate| certificate.with_file_name("ca.crt"));
+    let mut keeper = options
+        .manage
+        .then(|| Keeper::new(&state, ca_file, reads_rules))
+        .transpose()?;
     let tls = match (options.tls_cert.zip(options.tls_key), &mut keeper) {
         (Some(paths), _) => files::certificate(&state, paths.into()).await?,
         (None, keeper) => {
-            keeper.as_mut().context("give --tls-cert and --tls-key, or --manage")?.first_certificate().await?
+            keeper
+                .as_mut()
+                .context("give --tls-cert and --tls-key, or --manage")?
+                .first_certificate()
+                .await?
         }
     };
     if let Some(mut keeper) = keeper {
@@ -88,11 +105,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         tokio::spawn(keeper.run(tls.clone()));
     }
 
-    let listener =
-        listen(options.listen).with_context(|| format!("could not listen on {}", options.listen))?;
+    let listener = listen(options.listen)
+        .with_context(|| format!("could not listen on {}", options.listen))?;
     tracing::info!(address = %listener.local_addr()?, looks_up = state.api.is_some(), "listening");
     let handle = axum_server::Handle::new();
-    let (mut terminate, stopping, server) = (signal(SignalKind::terminate())?, state.clone(), handle.clone());
+    let (mut terminate, stopping, server) = (
+        signal(SignalKind::terminate())?,
+        state.clone(),
+        handle.clone(),
+    );
     tokio::spawn(async move {
         terminate.recv().await;
         stopping.is_stopping.store(true, Ordering::Relaxed);
@@ -109,9 +130,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
 /// `[::]` stands for every address, also where the kernel has no IPv6.
 fn listen(address: std::net::SocketAddr) -> std::io::Result<std::net::TcpListener> {
-    let fallback =
-        address.ip().is_unspecified().then(|| (std::net::Ipv4Addr::UNSPECIFIED, address.port()).into());
-    let listener = std::net::TcpListener::bind(&*[address].into_iter().chain(fallback).collect::<Vec<_>>())?;
+    let fallback = address
+        .ip()
+        .is_unspecified()
+        .then(|| (std::net::Ipv4Addr::UNSPECIFIED, address.port()).into());
+    let listener =
+        std::net::TcpListener::bind(&*[address].into_iter().chain(fallback).collect::<Vec<_>>())?;
     listener.set_nonblocking(true)?;
     Ok(listener)
 }
@@ -120,10 +144,20 @@ fn router(state: Arc<State>) -> Router {
     let ready = async |Shared(state): Shared<Arc<State>>| {
         let is_ready = !state.is_stopping.load(Ordering::Relaxed);
         let about = serde_json::json!({"ready": is_ready, "version": env!("CARGO_PKG_VERSION"), "looksUp": state.api.is_some(), "rules": state.rules.get().source_digest()});
-        (if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, axum::Json(about))
+        (
+            if is_ready {
+                StatusCode::OK
+            } else {
+                StatusCode::SERVICE_UNAVAILABLE
+            },
+            axum::Json(about),
+        )
     };
     let metrics = async |Shared(state): Shared<Arc<State>>| {
-        ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], state.metrics.text())
+        (
+            [(header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
+            state.metrics.text(),
+        )
     };
     Router::new()
         .route("/healthz", get("ok\n"))
@@ -137,27 +171,53 @@ async fn review(Shared(state): Shared<Arc<State>>, request: Request) -> Response
     let started = Instant::now();
     let (parts, body) = request.into_parts();
     let segments: Vec<_> = parts.uri.path().split('/').skip(1).collect();
-    let is_endpoint = |name: &&str| ["convert", "validate", "mutate", "compatibility"].contains(name);
-    let (prefix, segments) = segments.split_at(segments.iter().take(2).position(is_endpoint).unwrap_or(0));
-    let audience = audience(&state, &prefix.iter().map(|it| format!("/{it}")).collect::<String>()).await;
+    let is_endpoint =
+        |name: &&str| ["convert", "validate", "mutate", "compatibility"].contains(name);
+    let (prefix, segments) =
+        segments.split_at(segments.iter().take(2).position(is_endpoint).unwrap_or(0));
+    let audience = audience(
+        &state,
+        &prefix.iter().map(|it| format!("/{it}")).collect::<String>(),
+    )
+    .await;
     let may_look_up = audience.is_some();
     let (endpoint, limit, room) = match segments {
         _ if !prefix.is_empty() && !may_look_up => return StatusCode::NOT_FOUND.into_response(),
         ["convert", ..] => ("convert", 128 * MIB, &LARGE_BODIES),
         ["compatibility"] => ("compatibility", 32 * MIB, &LARGE_BODIES),
-        ["validate"] => ("validate", 8 * MIB, if may_look_up { &LARGE_ADMISSIONS } else { &LARGE_BODIES }),
-        ["mutate"] | ["mutate", _, _] => {
-            ("mutate", 8 * MIB, if may_look_up { &LARGE_ADMISSIONS } else { &LARGE_BODIES })
-        }
+        ["validate"] => (
+            "validate",
+            8 * MIB,
+            if may_look_up {
+                &LARGE_ADMISSIONS
+            } else {
+                &LARGE_BODIES
+            },
+        ),
+        ["mutate"] | ["mutate", _, _] => (
+            "mutate",
+            8 * MIB,
+            if may_look_up {
+                &LARGE_ADMISSIONS
+            } else {
+                &LARGE_BODIES
+            },
+        ),
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
     if parts.method != Method::POST {
         return StatusCode::METHOD_NOT_ALLOWED.into_response();
     }
     let reply = async {
-        let too_slow = |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".to_owned());
-        let (body, _room) =
-            tokio::time::timeout(BODY_TIMEOUT, read(body, limit, room)).await.map_err(too_slow)??;
+        let too_slow = |_| {
+            Refusal(
+                StatusCode::REQUEST_TIMEOUT,
+                "the body did not arrive in time".to_owned(),
+            )
+        };
+        let (body, _room) = tokio::time::timeout(BODY_TIMEOUT, read(body, limit, room))
+            .await
+            .map_err(too_slow)??;
         match endpoint {
             "convert" => conversion::convert(&state, body, &segments[1..]).await,
             "compatibility" => compatibility::judge(&state, body).await,
@@ -167,8 +227,16 @@ async fn review(Shared(state): Shared<Arc<State>>, request: Request) -> Response
     };
     let reply = reply.await;
     let outcome = reply.as_ref().map_or("refused", |reply| reply.outcome);
-    state.metrics.reviews.get_or_create(&[("endpoint", endpoint), ("outcome", outcome)]).inc();
-    state.metrics.seconds.get_or_create(&[("endpoint", endpoint)]).observe(started.elapsed().as_secs_f64());
+    state
+        .metrics
+        .reviews
+        .get_or_create(&[("endpoint", endpoint), ("outcome", outcome)])
+        .inc();
+    state
+        .metrics
+        .seconds
+        .get_or_create(&[("endpoint", endpoint)])
+        .observe(started.elapsed().as_secs_f64());
     let mut response = match reply {
         Ok(reply) => ([(header::CONTENT_TYPE, "application/json")], reply.body).into_response(),
         Err(Refusal(status, cause)) => {
@@ -177,7 +245,9 @@ async fn review(Shared(state): Shared<Arc<State>>, request: Request) -> Response
     };
     // The API server would otherwise keep the connection, and might write to it just as we close it.
     if state.is_stopping.load(Ordering::Relaxed) && parts.version == Version::HTTP_11 {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        response
+            .headers_mut()
+            .insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response
 }
@@ -189,16 +259,26 @@ async fn read(
     room: &Semaphore,
 ) -> Result<(Bytes, Option<tokio::sync::SemaphorePermit<'_>>), Refusal> {
     let too_large = || {
-        Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {} MiB", limit / MIB))
+        Refusal(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is over the limit of {} MiB", limit / MIB),
+        )
     };
-    let promised = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
+    let promised = body
+        .size_hint()
+        .exact()
+        .map(|size| usize::try_from(size).unwrap_or(usize::MAX));
     if promised.is_some_and(|size| size > limit) {
         return Err(too_large());
     }
-    let (mut bytes, mut held) =
-        (Vec::with_capacity(promised.unwrap_or(0).min(SMALL)), None::<tokio::sync::SemaphorePermit<'_>>);
+    let (mut bytes, mut held) = (
+        Vec::with_capacity(promised.unwrap_or(0).min(SMALL)),
+        None::<tokio::sync::SemaphorePermit<'_>>,
+    );
     while let Some(frame) = body.frame().await {
-        let Ok(data) = frame.map_err(Refusal::malformed)?.into_data() else { continue };
+        let Ok(data) = frame.map_err(Refusal::malformed)?.into_data() else {
+            continue;
+        };
         let size = bytes.len() + data.len();
         if size > limit {
             return Err(too_large());
@@ -208,7 +288,10 @@ async fn read(
         if lacking > 0 {
             // Waiting here while holding some could deadlock, so the client is told to try again.
             let more = room.try_acquire_many(lacking as u32).map_err(|_| {
-                Refusal(StatusCode::TOO_MANY_REQUESTS, "too many large requests at once".to_owned())
+                Refusal(
+                    StatusCode::TOO_MANY_REQUESTS,
+                    "too many large requests at once".to_owned(),
+                )
             })?;
             match &mut held {
                 Some(held) => held.merge(more),
@@ -226,16 +309,24 @@ async fn audience(state: &State, prefix: &str) -> Option<Audience> {
     let known = || {
         let first = state.trusted_prefix.get();
         let first = first.as_deref()?;
-        Audience::ALL.into_iter().find(|it| it.prefix(first).as_bytes().ct_eq(prefix.as_bytes()).into())
+        Audience::ALL
+            .into_iter()
+            .find(|it| it.prefix(first).as_bytes().ct_eq(prefix.as_bytes()).into())
     };
     let is_known = || known().is_some();
-    if let (false, true, Some(api)) = (prefix.is_empty() || is_known(), state.is_managed, &state.api) {
+    if let (false, true, Some(api)) = (
+        prefix.is_empty() || is_known(),
+        state.is_managed,
+        &state.api,
+    ) {
         let mut refreshed = state.refreshed.lock().await;
         if !is_known() && refreshed.is_none_or(|at| at.elapsed() > Duration::from_millis(200)) {
             if let Ok(Some(configuration)) = api.get(&names::guard_configuration()).await {
-                state
-                    .trusted_prefix
-                    .set(Endpoint::of(&configuration).map(|it| it.prefix).filter(|it| !it.is_empty()));
+                state.trusted_prefix.set(
+                    Endpoint::of(&configuration)
+                        .map(|it| it.prefix)
+                        .filter(|it| !it.is_empty()),
+                );
             }
             *refreshed = Some(tokio::time::Instant::now());
         }

@@ -20,7 +20,10 @@ impl<T> Current<T> {
     }
 
     pub fn get(&self) -> Arc<T> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     pub fn set(&self, value: T) {
@@ -69,7 +72,11 @@ impl State {
     ) -> Result<T, Refusal> {
         let is_small = body.len() <= SMALL;
         let work = move || read(&body).map_err(Refusal::malformed);
-        if is_small { work() } else { self.compute(work).await.ok_or_else(Refusal::crashed)? }
+        if is_small {
+            work()
+        } else {
+            self.compute(work).await.ok_or_else(Refusal::crashed)?
+        }
     }
 
     /// Takes new rules, unless they are bad: then the last good ones stay.

@@ -20,8 +20,10 @@ const API_VERSION: &str = "flink.apache.org/v1beta1";
 /// and would change the converted status with every edit.
 const UNKNOWN_GENERATION: i64 = 1;
 /// The parts of a record that a step changes.
-static WRAPPING: LazyLock<Reach> = LazyLock::new(|| Reach::only(&[&["apiVersion"], &["resource_metadata"]]));
-static CONFIGURATION: LazyLock<Reach> = LazyLock::new(|| Reach::only(&[&["spec", "flinkConfiguration"]]));
+static WRAPPING: LazyLock<Reach> =
+    LazyLock::new(|| Reach::only(&[&["apiVersion"], &["resource_metadata"]]));
+static CONFIGURATION: LazyLock<Reach> =
+    LazyLock::new(|| Reach::only(&[&["spec", "flinkConfiguration"]]));
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,7 +42,11 @@ pub(crate) enum Builtin {
 
 impl Builtin {
     pub fn section(self) -> &'static str {
-        if matches!(self, Self::FlinkClusterOffHeap) { "spec" } else { "status" }
+        if matches!(self, Self::FlinkClusterOffHeap) {
+            "spec"
+        } else {
+            "status"
+        }
     }
 
     pub fn apply(self, object: &mut Value, forward: bool) {
@@ -53,7 +59,10 @@ impl Builtin {
                 }
                 remove(&mut record.value, &["apiVersion"]);
                 let metadata = json!({"apiVersion": API_VERSION, "metadata": {"generation": UNKNOWN_GENERATION}, "firstDeployment": false});
-                Some(format!(r#"{{"resource_metadata":{metadata},"spec":{}}}"#, record.text()))
+                Some(format!(
+                    r#"{{"resource_metadata":{metadata},"spec":{}}}"#,
+                    record.text()
+                ))
             }),
             (Self::ApacheRecordMetadata, false) => edit_records(object, &CONFIGURATION, |record| {
                 let mut spec = record.into_field("spec")?;
@@ -61,14 +70,19 @@ impl Builtin {
                 Some(spec.text())
             }),
             (Self::ApacheUpgradeSavepoint, false) => upgrade_savepoint_backward(object),
-            (Self::ApacheRecordNesting, false) => edit_records(object, &CONFIGURATION, |mut record| {
-                let config = record.value.get_mut("spec")?.get_mut("flinkConfiguration")?;
-                if config.as_object()?.values().all(Value::is_string) {
-                    return None;
-                }
-                *config = flatten(config).into_iter().collect();
-                Some(record.text())
-            }),
+            (Self::ApacheRecordNesting, false) => {
+                edit_records(object, &CONFIGURATION, |mut record| {
+                    let config = record
+                        .value
+                        .get_mut("spec")?
+                        .get_mut("flinkConfiguration")?;
+                    if config.as_object()?.values().all(Value::is_string) {
+                        return None;
+                    }
+                    *config = flatten(config).into_iter().collect();
+                    Some(record.text())
+                })
+            }
             (Self::FlinkClusterOffHeap, true) => {
                 if flink_version(object.text(&["spec", "flinkVersion"])) >= Some((1, 10)) {
                     for (part, key) in ["jobManager", "taskManager"]
@@ -88,7 +102,10 @@ impl Builtin {
 /// Gives each record the text that `change` returns, if any.
 fn edit_records(object: &mut Value, reach: &Reach, change: impl Fn(Partial<'_>) -> Option<String>) {
     for keys in RECORDS {
-        let record = object.at(&keys).as_str().and_then(|text| Partial::parse(text, reach).ok());
+        let record = object
+            .at(&keys)
+            .as_str()
+            .and_then(|text| Partial::parse(text, reach).ok());
         if let Some(changed) = record.filter(|it| it.value.is_object()).and_then(&change) {
             set(object, &keys, changed);
         }
@@ -96,10 +113,13 @@ fn edit_records(object: &mut Value, reach: &Reach, change: impl Fn(Partial<'_>) 
 }
 
 fn first_status_forward(object: &mut Value) {
-    let Some(status) = object.get_mut("status") else { return };
+    let Some(status) = object.get_mut("status") else {
+        return;
+    };
     let had_flag = remove(status, &["reconciliationStatus", "success"]).is_some();
-    let record =
-        status.pointer_mut("/reconciliationStatus/lastReconciledSpec").filter(|record| record.is_object());
+    let record = status
+        .pointer_mut("/reconciliationStatus/lastReconciledSpec")
+        .filter(|record| record.is_object());
     let was_deployed = record.is_some();
     if let Some(record) = record {
         record["apiVersion"] = API_VERSION.into();
@@ -115,8 +135,12 @@ fn first_status_forward(object: &mut Value) {
 }
 
 fn first_status_backward(object: &mut Value) {
-    let Some(status) = object.get_mut("status") else { return };
-    let Value::String(text) = status.at(&RECORDS[0][1..]) else { return };
+    let Some(status) = object.get_mut("status") else {
+        return;
+    };
+    let Value::String(text) = status.at(&RECORDS[0][1..]) else {
+        return;
+    };
     let record = serde_json::from_str(text).ok().filter(Value::is_object);
     let succeeded = status.text(&["error"]).is_empty();
     remove(status, &RECORDS[0][1..]);
@@ -133,15 +157,19 @@ fn first_status_backward(object: &mut Value) {
 
 fn upgrade_savepoint_backward(object: &mut Value) {
     const LAST: [&str; 4] = ["status", "jobStatus", "savepointInfo", "lastSavepoint"];
-    let newest =
-        View::new(object).savepoint().filter(|path| object.at(&LAST)["location"] != *path).map(str::to_owned);
+    let newest = View::new(object)
+        .savepoint()
+        .filter(|path| object.at(&LAST)["location"] != *path)
+        .map(str::to_owned);
     // A running job may have taken a later savepoint than the one that it started from.
     let is_suspended = || View::new(object).reconciled()["job"]["state"] == "suspended";
     if let Some(path) = newest.filter(|_| object.at(&LAST).is_null() || is_suspended()) {
         set(object, &LAST, json!({"location": path, "timeStamp": 0}));
     }
     // These releases read the generation from their record.
-    let observed = object["status"]["observedGeneration"].as_i64().unwrap_or(UNKNOWN_GENERATION);
+    let observed = object["status"]["observedGeneration"]
+        .as_i64()
+        .unwrap_or(UNKNOWN_GENERATION);
     edit_records(object, &WRAPPING, |mut record| {
         let metadata = record
             .value

@@ -24,15 +24,22 @@ pub fn is_wide(crd: &Value) -> bool {
 }
 
 fn version<'a>(crd: &'a Value, name: &str) -> &'a Value {
-    crd.list(&["spec", "versions"]).iter().find(|version| version["name"] == name).unwrap_or(&Value::Null)
+    crd.list(&["spec", "versions"])
+        .iter()
+        .find(|version| version["name"] == name)
+        .unwrap_or(&Value::Null)
 }
 
 fn node_mut<'a>(schema: &'a mut Value, segments: &[Segment]) -> Option<&'a mut Value> {
-    segments.iter().try_fold(schema, |schema, segment| match segment {
-        Segment::Field(name) => schema.get_mut("properties")?.get_mut(name),
-        Segment::Items => schema.get_mut("items"),
-        Segment::Values => schema.get_mut("additionalProperties").filter(|it| it.is_object()),
-    })
+    segments
+        .iter()
+        .try_fold(schema, |schema, segment| match segment {
+            Segment::Field(name) => schema.get_mut("properties")?.get_mut(name),
+            Segment::Items => schema.get_mut("items"),
+            Segment::Values => schema
+                .get_mut("additionalProperties")
+                .filter(|it| it.is_object()),
+        })
 }
 
 /// A schema that keeps and takes whatever either does.
@@ -72,15 +79,29 @@ fn union(old: &Value, new: &Value) -> Value {
             .filter(|key| old[key] == true || new[key] == true)
             .map(|key| (key.to_owned(), true.into())),
     );
-    for key in ["items", "additionalProperties"].into_iter().filter(|key| new[key].is_object()) {
+    for key in ["items", "additionalProperties"]
+        .into_iter()
+        .filter(|key| new[key].is_object())
+    {
         both.insert(key.to_owned(), union(&old[key], &new[key]));
     }
-    let names =
-        [old, new].into_iter().filter_map(|schema| schema["properties"].as_object()).flat_map(Map::keys);
-    let fields: Map<_, _> =
-        names.map(|name| (name.clone(), union(&old["properties"][name], &new["properties"][name]))).collect();
-    let required: Vec<_> =
-        new.texts(&["required"]).into_iter().filter(|name| old.texts(&["required"]).contains(name)).collect();
+    let names = [old, new]
+        .into_iter()
+        .filter_map(|schema| schema["properties"].as_object())
+        .flat_map(Map::keys);
+    let fields: Map<_, _> = names
+        .map(|name| {
+            (
+                name.clone(),
+                union(&old["properties"][name], &new["properties"][name]),
+            )
+        })
+        .collect();
+    let required: Vec<_> = new
+        .texts(&["required"])
+        .into_iter()
+        .filter(|name| old.texts(&["required"]).contains(name))
+        .collect();
     both.extend((!fields.is_empty()).then(|| ("properties".to_owned(), fields.into())));
     both.extend((!required.is_empty()).then(|| ("required".to_owned(), required.into())));
     both.into()
@@ -89,7 +110,10 @@ fn union(old: &Value, new: &Value) -> Value {
 impl Route {
     /// Only this route's wide CRD declares the field, so a write that keeps it shows that that CRD is in force.
     pub fn probe_field(&self) -> String {
-        format!("kubectlFlinkProbe{:.8}", crate::object::digest(&json!([self.to_version, self.to_shape])))
+        format!(
+            "kubectlFlinkProbe{:.8}",
+            crate::object::digest(&json!([self.to_version, self.to_shape]))
+        )
     }
 }
 
@@ -123,26 +147,40 @@ impl Converter<'_> {
             .list(&["spec", "versions"])
             .iter()
             .filter(|it| !is_kept(it))
-            .fold(new_schema.clone(), |schema, it| union(it.at(&SCHEMA), &schema));
+            .fold(new_schema.clone(), |schema, it| {
+                union(it.at(&SCHEMA), &schema)
+            });
         for (path, _) in self.vacated().into_iter().filter(|(_, is_gone)| *is_gone) {
-            if let (None, Some(vacated)) =
-                (node_mut(&mut new_schema, &path.0), node_mut(&mut schema, &path.0))
-            {
+            if let (None, Some(vacated)) = (
+                node_mut(&mut new_schema, &path.0),
+                node_mut(&mut schema, &path.0),
+            ) {
                 vacated["not"] = json!({});
                 remove(vacated, &["default"]);
             }
         }
-        set(&mut schema, &["properties", &route.probe_field()], json!({"type": "boolean"}));
+        set(
+            &mut schema,
+            &["properties", &route.probe_field()],
+            json!({"type": "boolean"}),
+        );
 
         let mut wide = target.clone();
         let others = live
             .list(&["spec", "versions"])
             .iter()
             .filter(|it| version(target, it.text(&["name"])).is_null());
-        wide["spec"]["versions"] = target.list(&["spec", "versions"]).iter().chain(others).cloned().collect();
+        wide["spec"]["versions"] = target
+            .list(&["spec", "versions"])
+            .iter()
+            .chain(others)
+            .cloned()
+            .collect();
         for version in versions_mut(&mut wide) {
-            (version["served"], version["storage"]) =
-                ((!is_kept(version)).into(), (version["name"] == route.to_version).into());
+            (version["served"], version["storage"]) = (
+                (!is_kept(version)).into(),
+                (version["name"] == route.to_version).into(),
+            );
             set(version, &SCHEMA, schema.clone());
             remove(version, &["selectableFields"]);
         }
@@ -160,11 +198,16 @@ impl Converter<'_> {
             let mut old_schema = version(&old, &route.from_version).at(&SCHEMA).clone();
             let version = versions_mut(&mut lenient).find(|it| it["name"] == route.to_version)?;
             let schema = version.pointer_mut("/schema/openAPIV3Schema")?;
-            for (path, _) in self.vacated().into_iter().filter(|(path, _)| path.section() != "status") {
+            for (path, _) in self
+                .vacated()
+                .into_iter()
+                .filter(|(path, _)| path.section() != "status")
+            {
                 admit(schema, &mut old_schema, &path.0);
             }
-            let maps_spec_values =
-                self.actions().any(|it| matches!(it, Action::Map(path, _) if path.section() != "status"));
+            let maps_spec_values = self
+                .actions()
+                .any(|it| matches!(it, Action::Map(path, _) if path.section() != "status"));
             if lenient == *target && !maps_spec_values {
                 return None;
             }
@@ -177,10 +220,15 @@ impl Converter<'_> {
                     "{} is deprecated, and converted to {} on apply; {UPDATE_IT}",
                     route.from_version, route.to_version
                 );
-                (kept["storage"], kept["deprecated"], kept["deprecationWarning"]) =
-                    (false.into(), true.into(), warning.into());
+                (
+                    kept["storage"],
+                    kept["deprecated"],
+                    kept["deprecationWarning"],
+                ) = (false.into(), true.into(), warning.into());
                 // An edit through this version passes every field of the object through its schema.
-                kept.pointer_mut("/schema/openAPIV3Schema").into_iter().for_each(preserving);
+                kept.pointer_mut("/schema/openAPIV3Schema")
+                    .into_iter()
+                    .for_each(preserving);
                 lenient["spec"]["versions"].as_array_mut()?.push(kept);
             }
         }
@@ -198,14 +246,27 @@ pub struct Lenient<'a> {
 impl<'a> Lenient<'a> {
     /// `target`, changed for those of the `earlier` CRDs, newest first, whose manifests need it and can be converted.
     pub fn new(rules: &Rules, earlier: &[&'a Value], target: &Value, with_operator: bool) -> Self {
-        let mut lenient = Self { crd: target.clone(), accepted: Vec::new() };
+        let mut lenient = Self {
+            crd: target.clone(),
+            accepted: Vec::new(),
+        };
         for old in earlier {
             let widened = || {
-                let route =
-                    rules.route(&Crd::new(old).ok()?, &Crd::new(target).ok()?, with_operator, true)?;
+                let route = rules.route(
+                    &Crd::new(old).ok()?,
+                    &Crd::new(target).ok()?,
+                    with_operator,
+                    true,
+                )?;
                 // Conversion knows an object by its version, so each other version has one shape.
-                let is_taken = lenient.between_versions().any(|it| it.from_version == route.from_version);
-                let crd = rules.chain(&route.crd).along(&route)?.lenient_crd(&route, old, &lenient.crd)?;
+                let is_taken = lenient
+                    .between_versions()
+                    .any(|it| it.from_version == route.from_version);
+                let crd = rules.chain(&route.crd).along(&route)?.lenient_crd(
+                    &route,
+                    old,
+                    &lenient.crd,
+                )?;
                 (!is_taken).then_some((crd, route))
             };
             if let Some((crd, route)) = widened() {
@@ -218,41 +279,62 @@ impl<'a> Lenient<'a> {
 
     /// The ways from other versions, which the conversion webhook goes.
     pub fn between_versions(&self) -> impl Iterator<Item = &Route> {
-        self.accepted.iter().map(|(_, route)| route).filter(|route| route.from_version != route.to_version)
+        self.accepted
+            .iter()
+            .map(|(_, route)| route)
+            .filter(|route| route.from_version != route.to_version)
     }
 
     /// The way on which writes are converted on admission: the longest within the version, if there is one.
     pub fn on_apply(&self) -> Option<&Route> {
         let routes = || self.accepted.iter().map(|(_, route)| route);
-        routes().rfind(|route| route.from_version == route.to_version).or_else(|| routes().next())
+        routes()
+            .rfind(|route| route.from_version == route.to_version)
+            .or_else(|| routes().next())
     }
 
     /// The CRD, which has `endpoint` convert between its versions.
     pub fn served_by(&self, endpoint: &Endpoint) -> Value {
         let mut crd = self.crd.clone();
         let Some(first) = self.between_versions().next() else {
-            set(&mut crd, &["metadata", "labels", CONVERTING], "within-version");
+            set(
+                &mut crd,
+                &["metadata", "labels", CONVERTING],
+                "within-version",
+            );
             return crd;
         };
-        let shapes: Vec<_> = self.between_versions().map(|route| route.from_shape.as_str()).collect();
-        let address = endpoint.address(&format!("/convert/{}/{}", shapes.join("/"), first.to_shape));
+        let shapes: Vec<_> = self
+            .between_versions()
+            .map(|route| route.from_shape.as_str())
+            .collect();
+        let address =
+            endpoint.address(&format!("/convert/{}/{}", shapes.join("/"), first.to_shape));
         let webhook = json!({"clientConfig": address, "conversionReviewVersions": ["v1"]});
         crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
         // cert-manager would put the operator's CA in place of ours.
         remove(&mut crd, &["metadata", "annotations", INJECT_CA]);
-        set(&mut crd, &["metadata", "labels", CONVERTING], "between-versions");
+        set(
+            &mut crd,
+            &["metadata", "labels", CONVERTING],
+            "between-versions",
+        );
         crd
     }
 }
 
 /// Declares in `schema` the first part of `path` that only `old` has, or that has another type there.
 fn admit(schema: &mut Value, old: &mut Value, path: &[Segment]) {
-    let depth =
-        (1..=path.len()).find(|depth| node_mut(schema, &path[..*depth]).is_none()).unwrap_or(path.len());
-    let Some(was) = node_mut(old, &path[..depth]).map(|was| was.clone()) else { return };
+    let depth = (1..=path.len())
+        .find(|depth| node_mut(schema, &path[..*depth]).is_none())
+        .unwrap_or(path.len());
+    let Some(was) = node_mut(old, &path[..depth]).map(|was| was.clone()) else {
+        return;
+    };
     match (node_mut(schema, &path[..depth]), &path[depth - 1]) {
         (Some(is), _)
-            if is["type"] != was["type"] || is["additionalProperties"] != was["additionalProperties"] =>
+            if is["type"] != was["type"]
+                || is["additionalProperties"] != was["additionalProperties"] =>
         {
             *is = union(&was, is)
         }

@@ -41,7 +41,11 @@ pub(crate) struct Hop<'a> {
 impl<'a> Hop<'a> {
     pub fn steps(self) -> Vec<&'a Step> {
         let steps = self.link.steps.iter();
-        if self.forward { steps.collect() } else { steps.rev().collect() }
+        if self.forward {
+            steps.collect()
+        } else {
+            steps.rev().collect()
+        }
     }
 
     /// The stash's names for the shapes on either side.
@@ -69,7 +73,11 @@ impl<'a> Hop<'a> {
                 lost.extend(step.path().map(Selector::to_string));
             }
         }
-        let is_touched = |is_status| steps.iter().any(|step| (step.section() == "status") == is_status);
+        let is_touched = |is_status| {
+            steps
+                .iter()
+                .any(|step| (step.section() == "status") == is_status)
+        };
         stash::restore(object, &stash.take(&target, is_touched));
         let mut plain = Self::touched(steps, object);
         for step in steps.iter().rev() {
@@ -93,8 +101,11 @@ impl<'a> Hop<'a> {
         latest: Latest,
         lost: &mut Vec<String>,
     ) {
-        let steps: Vec<_> =
-            self.steps().into_iter().filter(|step| with_status || step.section() != "status").collect();
+        let steps: Vec<_> = self
+            .steps()
+            .into_iter()
+            .filter(|step| with_status || step.section() != "status")
+            .collect();
         let mut trial = Self::touched(&steps, object);
         let mut needed = Vec::new();
         for step in &steps {
@@ -110,22 +121,34 @@ impl<'a> Hop<'a> {
                 lost.push(to.to_string());
             }
         }
-        let is_changed =
-            |section: &str| needed.iter().any(|(step, changes)| *changes && step.section() == section);
-        let steps: Vec<_> =
-            needed.iter().map(|(step, _)| *step).filter(|step| is_changed(step.section())).collect();
+        let is_changed = |section: &str| {
+            needed
+                .iter()
+                .any(|(step, changes)| *changes && step.section() == section)
+        };
+        let steps: Vec<_> = needed
+            .iter()
+            .map(|(step, _)| *step)
+            .filter(|step| is_changed(step.section()))
+            .collect();
         self.run(&steps, object, stash, lost);
         // What an earlier way back put aside returns, even if no step has anything to do.
-        stash::restore(object, &stash.take(&self.shapes().1, |is_status| with_status || !is_status));
+        stash::restore(
+            object,
+            &stash.take(&self.shapes().1, |is_status| with_status || !is_status),
+        );
     }
 }
 
 /// Where a moved field is set under both names, leaves the latest. Returns false if that was a guess.
 fn settle_clashes(object: &mut Value, [from, to]: [&Selector; 2], latest: Latest) -> bool {
-    let Some((shared, from, to)) = fork(from, to) else { return true };
+    let Some((shared, from, to)) = fork(from, to) else {
+        return true;
+    };
     let mut is_certain = true;
     visit(shared, object, &mut |parent| {
-        let [old, new] = [&from, &to].map(|names| names.iter().try_fold(&*parent, |it, name| it.get(name)));
+        let [old, new] =
+            [&from, &to].map(|names| names.iter().try_fold(&*parent, |it, name| it.get(name)));
         if let Some((old, new)) = old.zip(new) {
             is_certain &= old == new || latest != Latest::Unknown;
             take(parent, if latest == Latest::New { &from } else { &to });

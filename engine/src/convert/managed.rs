@@ -14,7 +14,9 @@ use crate::selector::Segment;
 const OWED: &str = "f:kubectl-flink.dev/owed";
 
 fn entries(object: &mut Value) -> Option<&mut Vec<Value>> {
-    object.pointer_mut("/metadata/managedFields")?.as_array_mut()
+    object
+        .pointer_mut("/metadata/managedFields")?
+        .as_array_mut()
 }
 
 /// Prepares `object` for a write that makes us the owner of what it changes. Should the next write, which gives that
@@ -27,7 +29,10 @@ pub fn note_owners(object: &mut Value) {
 }
 
 fn repay_owners(entries: &mut [Value]) {
-    if entries.iter().all(|entry| entry.at(&["fieldsV1", OWED]).is_null()) {
+    if entries
+        .iter()
+        .all(|entry| entry.at(&["fieldsV1", OWED]).is_null())
+    {
         return;
     }
     for entry in entries.iter_mut().filter(|it| it.is_object()) {
@@ -42,7 +47,9 @@ fn repay_owners(entries: &mut [Value]) {
 
 /// Calls `action` on each set of fields at `segments`.
 fn visit(segments: &[Segment], fields: &mut Value, action: &mut dyn FnMut(&mut Value)) {
-    let Some((segment, rest)) = segments.split_first() else { return action(fields) };
+    let Some((segment, rest)) = segments.split_first() else {
+        return action(fields);
+    };
     for (key, below) in fields.as_object_mut().into_iter().flatten() {
         let leads_there = match segment {
             Segment::Field(name) => key.strip_prefix("f:") == Some(name),
@@ -63,7 +70,11 @@ fn flattened(owned: &Value) -> Map<String, Value> {
             .keys()
             .filter_map(|it| Some(format!("{key}.{}", it.strip_prefix("f:")?)))
             .collect();
-        let keys = if inner.is_empty() { vec![key.clone()] } else { inner };
+        let keys = if inner.is_empty() {
+            vec![key.clone()]
+        } else {
+            inner
+        };
         flat.extend(keys.into_iter().map(|key| (key, json!({}))));
     }
     flat
@@ -71,18 +82,33 @@ fn flattened(owned: &Value) -> Map<String, Value> {
 
 /// The names under which `map` holds the setting `key`, if it holds it nested.
 fn nesting<'a>(map: &'a Value, key: &str) -> Option<Vec<&'a str>> {
-    map.as_object()?.iter().find_map(|(name, below)| match key.strip_prefix(name.as_str())? {
-        "" => Some(vec![name.as_str()]),
-        rest => Some([vec![name.as_str()], nesting(below, rest.strip_prefix('.')?)?].concat()),
-    })
+    map.as_object()?
+        .iter()
+        .find_map(|(name, below)| match key.strip_prefix(name.as_str())? {
+            "" => Some(vec![name.as_str()]),
+            rest => Some(
+                [
+                    vec![name.as_str()],
+                    nesting(below, rest.strip_prefix('.')?)?,
+                ]
+                .concat(),
+            ),
+        })
 }
 
 /// Nests the dotted keys of `record` where `object` has them nested, as it does once a stash is put back.
 /// A record of owners has `marker` before each name.
 fn nest_like(record: &mut Value, object: &Value, marker: &str) {
-    let keys: Vec<_> = record.as_object().into_iter().flat_map(Map::keys).cloned().collect();
+    let keys: Vec<_> = record
+        .as_object()
+        .into_iter()
+        .flat_map(Map::keys)
+        .cloned()
+        .collect();
     for key in keys {
-        let Some(name) = key.strip_prefix(marker) else { continue };
+        let Some(name) = key.strip_prefix(marker) else {
+            continue;
+        };
         if let Some(below) = object.get(name) {
             nest_like(&mut record[&key], below, marker);
         } else if let Some((names, value)) =
@@ -101,8 +127,12 @@ fn nest_like(record: &mut Value, object: &Value, marker: &str) {
 
 /// All the fields of `value`, as a record of owners has them.
 fn all_fields(value: &Value) -> Value {
-    let Some(fields) = value.as_object().filter(|it| !it.is_empty()) else { return json!({}) };
-    let own = fields.iter().map(|(name, below)| (format!("f:{name}"), all_fields(below)));
+    let Some(fields) = value.as_object().filter(|it| !it.is_empty()) else {
+        return json!({});
+    };
+    let own = fields
+        .iter()
+        .map(|(name, below)| (format!("f:{name}"), all_fields(below)));
     own.chain([(".".to_owned(), json!({}))]).collect()
 }
 
@@ -121,7 +151,9 @@ fn rewrite(action: &Action<'_>, fields: &mut Value, object: &Value) {
         Action::Stringify(path) | Action::Unwrap(path, _) | Action::Wrap(path, None) => {
             visit(&path.0, fields, &mut |owned| *owned = json!({}))
         }
-        Action::Flatten(path) => visit(&path.0, fields, &mut |owned| *owned = flattened(owned).into()),
+        Action::Flatten(path) => visit(&path.0, fields, &mut |owned| {
+            *owned = flattened(owned).into()
+        }),
         Action::Wrap(path, Some(field)) => visit(&path.0, fields, &mut |owned| {
             // Only what was owned as one value, since the new shape has fields of its own.
             if owned.as_object().is_some_and(Map::is_empty) {
@@ -130,12 +162,21 @@ fn rewrite(action: &Action<'_>, fields: &mut Value, object: &Value) {
         }),
 
         Action::Move(from, to) => {
-            let Some((shared, from, to)) = fork(from, to) else { return };
+            let Some((shared, from, to)) = fork(from, to) else {
+                return;
+            };
+            let [from, to] = [from, to].map(|names| {
+                names
+                    .iter()
+                    .map(|name| format!("f:{name}"))
+                    .collect::<Vec<_>>()
+            });
             let [from, to] =
-                [from, to].map(|names| names.iter().map(|name| format!("f:{name}")).collect::<Vec<_>>());
-            let [from, to] = [&from, &to].map(|keys| keys.iter().map(String::as_str).collect::<Vec<_>>());
+                [&from, &to].map(|keys| keys.iter().map(String::as_str).collect::<Vec<_>>());
             visit(shared, fields, &mut |parent| {
-                take(parent, &from).into_iter().for_each(|owned| set(parent, &to, owned))
+                take(parent, &from)
+                    .into_iter()
+                    .for_each(|owned| set(parent, &to, owned))
             });
         }
         _ => {}
@@ -145,43 +186,59 @@ fn rewrite(action: &Action<'_>, fields: &mut Value, object: &Value) {
 impl Converter<'_> {
     /// Converts the manifest that client-side apply remembers, by which it knows the fields to remove.
     pub fn convert_last_applied(&self, object: &mut Value) {
-        let Ok(applied @ Value::Object(_)) = serde_json::from_str(object.annotation(LAST_APPLIED)) else {
+        let Ok(applied @ Value::Object(_)) = serde_json::from_str(object.annotation(LAST_APPLIED))
+        else {
             return;
         };
         let mut converted = applied.clone();
-        let drops = |action: &Action<'_>| matches!(action, Action::Remove(_) | Action::KeepOnly(..));
+        let drops =
+            |action: &Action<'_>| matches!(action, Action::Remove(_) | Action::KeepOnly(..));
         for action in self.actions().filter(|action| !drops(action)) {
             action.apply(&mut converted);
         }
         nest_like(&mut converted, object, "");
         converted["apiVersion"] = object["apiVersion"].clone();
         if converted != applied {
-            set(object, &["metadata", "annotations", LAST_APPLIED], format!("{converted}\n"));
+            set(
+                object,
+                &["metadata", "annotations", LAST_APPLIED],
+                format!("{converted}\n"),
+            );
         }
     }
 
     /// Moves each manager's fields to where they are in the converted `object`, and to its version.
     pub fn convert_managers(&self, object: &mut Value) {
         let api_version = object["apiVersion"].clone();
-        let Some(mut recorded) = entries(object).map(std::mem::take) else { return };
+        let Some(mut recorded) = entries(object).map(std::mem::take) else {
+            return;
+        };
         repay_owners(&mut recorded);
         let mut merged: Vec<Value> = Vec::new();
         for mut entry in recorded.into_iter().filter(Value::is_object) {
-            self.actions().for_each(|action| rewrite(&action, &mut entry["fieldsV1"], object));
+            self.actions()
+                .for_each(|action| rewrite(&action, &mut entry["fieldsV1"], object));
             if !self.is_relabelling() {
                 nest_like(&mut entry["fieldsV1"], object, "f:");
             }
             entry["apiVersion"] = api_version.clone();
             // One manager may have written at several versions.
             let is_same = |other: &&mut Value| {
-                ["manager", "operation", "subresource"].iter().all(|key| other[key] == entry[key])
+                ["manager", "operation", "subresource"]
+                    .iter()
+                    .all(|key| other[key] == entry[key])
             };
             match merged.iter_mut().find(is_same) {
                 Some(other) => json_patch::merge(&mut other["fieldsV1"], &entry["fieldsV1"]),
                 None => merged.push(entry),
             }
         }
-        merged.retain(|entry| !entry.at(&["fieldsV1"]).as_object().is_none_or(Map::is_empty));
+        merged.retain(|entry| {
+            !entry
+                .at(&["fieldsV1"])
+                .as_object()
+                .is_none_or(Map::is_empty)
+        });
         object["metadata"]["managedFields"] = merged.into();
     }
 }

@@ -19,7 +19,10 @@ pub fn convert(object: &mut Value, crd: &Crd, rules: &Rules) -> Result<Vec<Findi
     let (mut lost, mut dropped) = (Vec::new(), Vec::new());
     match (
         target.and_then(|it| Some((it, chain.position(it)?))),
-        chain.positions(&from).next().zip(chain.positions(&from).next_back()),
+        chain
+            .positions(&from)
+            .next()
+            .zip(chain.positions(&from).next_back()),
     ) {
         (Some((target, end)), Some((oldest, newest))) => {
             // Each step leaves alone what is already converted, so both ways can be gone as far as they might apply.
@@ -30,7 +33,12 @@ pub fn convert(object: &mut Value, crd: &Crd, rules: &Rules) -> Result<Vec<Findi
             }
         }
         _ if crd.served(&from).is_some() => {}
-        _ => return Err(Error::NoRoute(from.clone(), target.map(|it| it.name.clone()).unwrap_or_default())),
+        _ => {
+            return Err(Error::NoRoute(
+                from.clone(),
+                target.map(|it| it.name.clone()).unwrap_or_default(),
+            ));
+        }
     }
     // A stash belongs to a stored object. In git it would only go stale.
     if object.uid().is_empty() {
@@ -38,8 +46,9 @@ pub fn convert(object: &mut Value, crd: &Crd, rules: &Rules) -> Result<Vec<Findi
     }
     dropped.retain(|path| !lost.contains(path));
     let drop = |path: &String| {
-        let finding =
-            Finding::new(&rules::PRUNED, "has no place in the new CRD").about(&crd.name).at(None, path);
+        let finding = Finding::new(&rules::PRUNED, "has no place in the new CRD")
+            .about(&crd.name)
+            .at(None, path);
         Finding {
             fix: "Take it out of the manifest, or waive this finding.".to_owned(),
             ..finding.hitting(&object.id(), None)
@@ -72,7 +81,9 @@ impl Converter<'_> {
                 Action::Remove(_) | Action::KeepOnly(..) | Action::Builtin(..) => {
                     dropped.extend(gone().iter().map(|loss| loss.path.to_string()));
                 }
-                Action::Unwrap(path, _) | Action::Move(_, path) if leaves(&object) < leaves(&before) => {
+                Action::Unwrap(path, _) | Action::Move(_, path)
+                    if leaves(&object) < leaves(&before) =>
+                {
                     dropped.push(path.to_string())
                 }
                 Action::Flatten(path) if path.find(&before).iter().any(|map| has_clash(map)) => {
@@ -96,7 +107,11 @@ fn leaves(value: &Value) -> usize {
 /// Whether a nested configuration has a key twice, once flat and once nested.
 fn has_clash(configuration: &Value) -> bool {
     fn settings(value: &Value) -> usize {
-        value.as_object().map_or(usize::from(!value.is_null()), |fields| fields.values().map(settings).sum())
+        value
+            .as_object()
+            .map_or(usize::from(!value.is_null()), |fields| {
+                fields.values().map(settings).sum()
+            })
     }
     configuration.is_object() && flatten(configuration).len() < settings(configuration)
 }

@@ -64,7 +64,10 @@ impl Route {
     /// This route if it ends at the storage version of `crd`, else the mere change of version from its end to there.
     /// Objects that were left at another version would lose what that one does not declare.
     pub fn ending_at(self, crd: &Crd) -> Self {
-        match crd.storage().filter(|storage| storage.name != self.to_version) {
+        match crd
+            .storage()
+            .filter(|storage| storage.name != self.to_version)
+        {
             Some(storage) => Self {
                 from_version: self.to_version,
                 to_version: storage.name.clone(),
@@ -112,7 +115,12 @@ pub struct Converter<'a> {
 impl Rules {
     /// The conversions of the CRD with this name.
     pub fn chain(&self, crd: &str) -> Chain<'_> {
-        Chain(self.conversions.iter().filter(|link| link.crd == crd).collect())
+        Chain(
+            self.conversions
+                .iter()
+                .filter(|link| link.crd == crd)
+                .collect(),
+        )
     }
 
     /// The conversions of `object`'s CRD. Reviews name only its kind, which plurals begin with but for a final `y`.
@@ -125,15 +133,29 @@ impl Rules {
                 .and_then(|(plural, _)| plural.strip_prefix(kind.trim_end_matches('y')))
                 .is_some_and(|end| ["", "s", "es", "ys", "ies"].contains(&end)),
         };
-        self.chain(self.conversions.iter().find(fits).map_or("", |link| &link.crd))
+        self.chain(
+            self.conversions
+                .iter()
+                .find(fits)
+                .map_or("", |link| &link.crd),
+        )
     }
 
     /// The route from `old` to `new`, if rules know one. With `relabels`, a change of version that no rule
     /// covers is a route too, on which only `apiVersion` changes.
-    pub fn route(&self, old: &Crd, new: &Crd, with_operator: bool, relabels: bool) -> Option<Route> {
+    pub fn route(
+        &self,
+        old: &Crd,
+        new: &Crd,
+        with_operator: bool,
+        relabels: bool,
+    ) -> Option<Route> {
         let (from, to) = (old.version(old.version_to_read()?)?, new.storage()?);
         let chain = self.chain(&old.name);
-        let drops_stored = old.stored_versions.iter().any(|name| new.version(name).is_none());
+        let drops_stored = old
+            .stored_versions
+            .iter()
+            .any(|name| new.version(name).is_none());
         let route = |from_version: &str, from_shape: &str, to_shape: &str| Route {
             crd: old.name.clone(),
             from_version: from_version.to_owned(),
@@ -143,15 +165,25 @@ impl Rules {
             with_operator,
         };
         // A CRD that brings its own conversion webhook needs none of ours.
-        let is_theirs = from.name != to.name && new.converts_by_webhook && new.version(&from.name).is_some();
-        if let (Some(start), Some(end), false) = (chain.position(from), chain.position(to), is_theirs) {
+        let is_theirs =
+            from.name != to.name && new.converts_by_webhook && new.version(&from.name).is_some();
+        if let (Some(start), Some(end), false) =
+            (chain.position(from), chain.position(to), is_theirs)
+        {
             let route = route(&from.name, chain.shape(start), chain.shape(end));
-            if chain.along(&route).is_some_and(|converter| !converter.hops.is_empty()) {
+            if chain
+                .along(&route)
+                .is_some_and(|converter| !converter.hops.is_empty())
+            {
                 return Some(route);
             }
         }
         // Only a conversion webhook can show objects at the new version without pruning them.
-        let from = if old.converts_by_webhook && old.served(&to.name).is_some() { to } else { from };
+        let from = if old.converts_by_webhook && old.served(&to.name).is_some() {
+            to
+        } else {
+            from
+        };
         (relabels && drops_stored).then(|| route(&from.name, FIRST, FIRST))
     }
 }
@@ -160,11 +192,15 @@ impl<'a> Chain<'a> {
     fn version(&self, position: usize) -> Option<&str> {
         position
             .checked_sub(1)
-            .map_or(self.0.first().map(|link| &*link.from), |link| self.0.get(link).map(|link| &*link.to))
+            .map_or(self.0.first().map(|link| &*link.from), |link| {
+                self.0.get(link).map(|link| &*link.to)
+            })
     }
 
     fn shape(&self, position: usize) -> &str {
-        position.checked_sub(1).map_or(FIRST, |link| &self.0[link].name)
+        position
+            .checked_sub(1)
+            .map_or(FIRST, |link| &self.0[link].name)
     }
 
     fn positions(&self, version: &str) -> impl DoubleEndedIterator<Item = usize> {
@@ -179,12 +215,20 @@ impl<'a> Chain<'a> {
     fn position(&self, version: &Version) -> Option<usize> {
         let mut positions = self.positions(&version.name);
         let first = positions.next()?;
-        positions.rfind(|position| self.0[position - 1].shows_in(&version.schema)).or(Some(first))
+        positions
+            .rfind(|position| self.0[position - 1].shows_in(&version.schema))
+            .or(Some(first))
     }
 
     fn converter(&self, start: usize, end: usize, to_version: &str) -> Converter<'a> {
-        let forward = (start..end).map(|link| Hop { link: self.0[link], forward: true });
-        let backward = (end..start).rev().map(|link| Hop { link: self.0[link], forward: false });
+        let forward = (start..end).map(|link| Hop {
+            link: self.0[link],
+            forward: true,
+        });
+        let backward = (end..start).rev().map(|link| Hop {
+            link: self.0[link],
+            forward: false,
+        });
         Converter {
             hops: forward.chain(backward).collect(),
             to_version: to_version.to_owned(),
@@ -200,7 +244,13 @@ impl<'a> Chain<'a> {
             converter.hops.retain(|hop| !hop.link.for_operator);
         } else if start <= end && route.from_shape != FIRST {
             let overdue = self.0[..start].iter().filter(|link| link.for_operator);
-            converter.hops.splice(0..0, overdue.map(|link| Hop { link, forward: true }));
+            converter.hops.splice(
+                0..0,
+                overdue.map(|link| Hop {
+                    link,
+                    forward: true,
+                }),
+            );
         }
         Some(converter)
     }
@@ -233,7 +283,9 @@ impl<'a> Chain<'a> {
 
     /// The versions that it knows.
     pub fn versions(&self) -> Vec<&str> {
-        let mut versions: Vec<_> = (0..=self.0.len()).filter_map(|position| self.version(position)).collect();
+        let mut versions: Vec<_> = (0..=self.0.len())
+            .filter_map(|position| self.version(position))
+            .collect();
         versions.dedup();
         versions
     }
@@ -251,11 +303,23 @@ impl Converter<'_> {
         mut run: impl FnMut(Hop<'_>, &mut Value, &mut Stash),
     ) -> Result<(), Error> {
         let mut stash = Stash::take_from(object);
-        self.hops.iter().for_each(|hop| run(*hop, object, &mut stash));
+        self.hops
+            .iter()
+            .for_each(|hop| run(*hop, object, &mut stash));
         stash.put_on(object);
-        set(object, &["apiVersion"], format!("{}/{}", object.group(), self.to_version));
-        let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
-        if annotations.map(|(key, value)| key.len() + value.text(&[]).len()).sum::<usize>() > ANNOTATION_BYTES
+        set(
+            object,
+            &["apiVersion"],
+            format!("{}/{}", object.group(), self.to_version),
+        );
+        let annotations = object["metadata"]["annotations"]
+            .as_object()
+            .into_iter()
+            .flatten();
+        if annotations
+            .map(|(key, value)| key.len() + value.text(&[]).len())
+            .sum::<usize>()
+            > ANNOTATION_BYTES
         {
             return Err(Error::StashTooLarge(object.title()));
         }
@@ -264,7 +328,9 @@ impl Converter<'_> {
 
     /// Converts an object that has the source shape, as the API server asks.
     pub fn convert(&self, object: &mut Value) -> Result<(), Error> {
-        self.with_stash(object, |hop, object, stash| hop.convert(object, stash, &mut Vec::new()))
+        self.with_stash(object, |hop, object, stash| {
+            hop.convert(object, stash, &mut Vec::new())
+        })
     }
 
     /// Converts whatever of an object still has an earlier shape, so a second time changes nothing.
@@ -283,13 +349,18 @@ impl Converter<'_> {
     }
 
     fn actions(&self) -> impl Iterator<Item = Action<'_>> {
-        self.hops.iter().flat_map(|hop| hop.steps().into_iter().map(|step| step.action(hop.forward)))
+        self.hops
+            .iter()
+            .flat_map(|hop| hop.steps().into_iter().map(|step| step.action(hop.forward)))
     }
 
     /// Undoes the steps, with no stash: how a made-up object would have looked before.
     pub(crate) fn unconvert(&self, object: &mut Value) {
-        for (hop, step) in
-            self.hops.iter().rev().flat_map(|hop| hop.steps().into_iter().rev().map(move |step| (hop, step)))
+        for (hop, step) in self
+            .hops
+            .iter()
+            .rev()
+            .flat_map(|hop| hop.steps().into_iter().rev().map(move |step| (hop, step)))
         {
             step.action(!hop.forward).apply(object);
         }
@@ -298,10 +369,14 @@ impl Converter<'_> {
     /// A schema that takes what any object of `schema` becomes.
     pub(crate) fn reshape(&self, schema: &Schema, target: &Schema) -> Schema {
         let mut reshaped = schema.clone();
-        self.actions().for_each(|action| action.reshape(&mut reshaped, target));
-        reshaped
-            .properties
-            .extend(target.properties.get_key_value("apiVersion").map(|(key, it)| (key.clone(), it.clone())));
+        self.actions()
+            .for_each(|action| action.reshape(&mut reshaped, target));
+        reshaped.properties.extend(
+            target
+                .properties
+                .get_key_value("apiVersion")
+                .map(|(key, it)| (key.clone(), it.clone())),
+        );
         reshaped
     }
 }

@@ -50,7 +50,11 @@ pub struct Answer {
 /// Answers a review. An error means that `body` is not one.
 pub fn answer(body: &[u8], rules: &Rules, shapes: &[&str]) -> Result<Answer, serde_json::Error> {
     let text = str::from_utf8(body).map_err(serde_json::Error::custom)?;
-    let Request { uid, desired, mut objects } = serde_json::from_str::<Review<'_>>(text)?.request;
+    let Request {
+        uid,
+        desired,
+        mut objects,
+    } = serde_json::from_str::<Review<'_>>(text)?.request;
     let opening = format!(
         r#"{{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview","response":{{"uid":{},"#,
         json!(uid)
@@ -71,12 +75,21 @@ pub fn answer(body: &[u8], rules: &Rules, shapes: &[&str]) -> Result<Answer, ser
     };
     let written: Result<Vec<_>, Fault> = match objects.len() {
         ..=PIECE => write((0, &mut objects)).map(|piece| vec![piece]),
-        _ => objects.par_chunks_mut(PIECE).enumerate().map(write).collect(),
+        _ => objects
+            .par_chunks_mut(PIECE)
+            .enumerate()
+            .map(write)
+            .collect(),
     };
     match written {
         Ok(mut body) => {
-            body.last_mut().into_iter().for_each(|piece| piece.extend(b"]}}"));
-            Ok(Answer { body, failure: None })
+            body.last_mut()
+                .into_iter()
+                .for_each(|piece| piece.extend(b"]}}"));
+            Ok(Answer {
+                body,
+                failure: None,
+            })
         }
         Err(Fault::Malformed(error)) => Err(error),
         Err(Fault::Unconvertible(error)) => {
@@ -97,14 +110,25 @@ enum Fault {
     Unconvertible(#[from] Error),
 }
 
-fn convert(object: &mut Partial<'_>, desired: &str, rules: &Rules, shapes: &[&str]) -> Result<(), Fault> {
+fn convert(
+    object: &mut Partial<'_>,
+    desired: &str,
+    rules: &Rules,
+    shapes: &[&str],
+) -> Result<(), Fault> {
     object.extend(&HEAD)?;
     let head = &object.value;
-    let version =
-        desired.strip_prefix(head.group()).and_then(|rest| rest.strip_prefix('/')).unwrap_or(desired);
+    let version = desired
+        .strip_prefix(head.group())
+        .and_then(|rest| rest.strip_prefix('/'))
+        .unwrap_or(desired);
     let chain = rules.chain_of(head);
     let converter = chain.between(head.version(), version, shapes)?;
     // A stash may be from other rules than these, and name any field.
-    object.extend(if head.annotation(STASH).is_empty() { chain.reach() } else { &WHOLE })?;
+    object.extend(if head.annotation(STASH).is_empty() {
+        chain.reach()
+    } else {
+        &WHOLE
+    })?;
     Ok(converter.convert(&mut object.value)?)
 }

@@ -23,14 +23,23 @@ const FORMAT: &str = "1";
 #[serde(untagged)]
 enum Hop {
     Key(String),
-    Item { index: usize, of: usize, hash: String, name: Option<String> },
+    Item {
+        index: usize,
+        of: usize,
+        hash: String,
+        name: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     path: Vec<Hop>,
     /// What belongs there. Without it, the field is to be absent.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "even_if_null")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "even_if_null"
+    )]
     value: Option<Value>,
     /// The hash of what the plain way back puts there; in status, of the object around it, since a write of the
     /// status can't update annotations.
@@ -42,7 +51,9 @@ fn even_if_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Value>, D:
 }
 
 fn hash(value: Option<&Value>) -> String {
-    value.map(|value| format!("{:.12}", digest(value))).unwrap_or_default()
+    value
+        .map(|value| format!("{:.12}", digest(value)))
+        .unwrap_or_default()
 }
 
 impl Entry {
@@ -68,27 +79,42 @@ impl Entry {
 
     /// Where it belongs in `plain`, as a JSON pointer to the parent and a key, unless it is stale.
     fn place<'a>(&'a self, plain: &Value) -> Option<(String, &'a str)> {
-        let (Hop::Key(key), hops) = self.path.split_last()? else { return None };
+        let (Hop::Key(key), hops) = self.path.split_last()? else {
+            return None;
+        };
         let (mut parent, mut pointer) = (plain, String::new());
         for hop in hops {
             let (token, below) = match hop {
                 Hop::Key(key) => (key.replace('~', "~0").replace('/', "~1"), parent.get(key)?),
-                Hop::Item { index, of, hash: wanted, name } => {
+                Hop::Item {
+                    index,
+                    of,
+                    hash: wanted,
+                    name,
+                } => {
                     let items = parent.as_array()?;
                     let search = |test: &dyn Fn(&Value) -> bool| {
                         std::iter::once(*index)
                             .chain(0..items.len())
                             .find(|at| items.get(*at).is_some_and(test))
                     };
-                    let named = || search(&|item| name.is_some() && item["name"].as_str() == name.as_deref());
+                    let named = || {
+                        search(&|item| name.is_some() && item["name"].as_str() == name.as_deref())
+                    };
                     let only = || (name.is_none() && *of == 1 && items.len() == 1).then_some(0);
-                    let at = search(&|item| hash(Some(item)) == *wanted).or_else(named).or_else(only)?;
+                    let at = search(&|item| hash(Some(item)) == *wanted)
+                        .or_else(named)
+                        .or_else(only)?;
                     (at.to_string(), &items[at])
                 }
             };
             (parent, pointer) = (below, format!("{pointer}/{token}"));
         }
-        let witnessed = if self.is_status() && !hops.is_empty() { Some(parent) } else { parent.get(key) };
+        let witnessed = if self.is_status() && !hops.is_empty() {
+            Some(parent)
+        } else {
+            parent.get(key)
+        };
         let is_ours = !matches!(self.path.first(), Some(Hop::Key(key)) if ["apiVersion", "kind", "metadata"].contains(&key.as_str()));
         (is_ours && hash(witnessed) == self.plain).then_some((pointer, key))
     }
@@ -104,8 +130,14 @@ pub(crate) fn complement(plain: &Value, whole: &Value) -> Vec<Entry> {
 }
 
 fn differences(plain: &Value, whole: &Value, path: &mut Vec<Hop>, into: &mut Vec<Entry>) {
-    let (Some(plain_fields), Some(whole_fields)) = (plain.as_object(), whole.as_object()) else { return };
-    for key in whole_fields.keys().chain(plain_fields.keys().filter(|key| !whole_fields.contains_key(*key))) {
+    let (Some(plain_fields), Some(whole_fields)) = (plain.as_object(), whole.as_object()) else {
+        return;
+    };
+    for key in whole_fields.keys().chain(
+        plain_fields
+            .keys()
+            .filter(|key| !whole_fields.contains_key(*key)),
+    ) {
         let (was, is) = (plain.get(key), whole.get(key));
         if was == is {
             continue;
@@ -114,16 +146,29 @@ fn differences(plain: &Value, whole: &Value, path: &mut Vec<Hop>, into: &mut Vec
         path.push(Hop::Key(key.clone()));
         let pairs_up = |was: &[Value], is: &[Value]| {
             was.len() == is.len()
-                && was.iter().zip(is).all(|(was, is)| was == is || (was.is_object() && is.is_object()))
+                && was
+                    .iter()
+                    .zip(is)
+                    .all(|(was, is)| was == is || (was.is_object() && is.is_object()))
         };
         match (was, is) {
-            (Some(was @ Value::Object(_)), Some(is @ Value::Object(_))) => differences(was, is, path, into),
+            (Some(was @ Value::Object(_)), Some(is @ Value::Object(_))) => {
+                differences(was, is, path, into)
+            }
             (Some(Value::Array(was)), Some(Value::Array(is))) if pairs_up(was, is) => {
-                for (index, (item, whole_item)) in
-                    was.iter().zip(is).enumerate().filter(|(_, (was, is))| was != is)
+                for (index, (item, whole_item)) in was
+                    .iter()
+                    .zip(is)
+                    .enumerate()
+                    .filter(|(_, (was, is))| was != is)
                 {
                     let name = item["name"].as_str().map(str::to_owned);
-                    path.push(Hop::Item { index, of: was.len(), hash: hash(Some(item)), name });
+                    path.push(Hop::Item {
+                        index,
+                        of: was.len(),
+                        hash: hash(Some(item)),
+                        name,
+                    });
                     differences(item, whole_item, path, into);
                     path.pop();
                 }
@@ -146,13 +191,22 @@ pub(crate) fn restore(object: &mut Value, entries: &[Entry]) {
         .filter(|entry| entry.is_status() || entry.value.is_none())
         .map(Entry::change)
         .collect();
-    let stale =
-        entries.iter().zip(&places).filter(|(_, place)| place.is_none()).map(|(entry, _)| entry.change());
+    let stale = entries
+        .iter()
+        .zip(&places)
+        .filter(|(_, place)| place.is_none())
+        .map(|(entry, _)| entry.change());
     let edited: HashSet<_> = stale.filter(|change| reshaped.contains(change)).collect();
-    let whole = places.into_iter().zip(entries).filter(|(_, entry)| !edited.contains(&entry.change()));
+    let whole = places
+        .into_iter()
+        .zip(entries)
+        .filter(|(_, entry)| !edited.contains(&entry.change()));
     let placed = whole.filter_map(|(place, entry)| Some((place?, &entry.value)));
     for ((pointer, key), value) in placed {
-        match (object.pointer_mut(&pointer).and_then(Value::as_object_mut), value) {
+        match (
+            object.pointer_mut(&pointer).and_then(Value::as_object_mut),
+            value,
+        ) {
             (Some(fields), Some(value)) => drop(fields.insert(key.to_owned(), value.clone())),
             (Some(fields), None) => drop(fields.remove(key)),
             (None, _) => {}
@@ -166,7 +220,10 @@ pub(super) struct Stash(BTreeMap<String, Vec<Entry>>);
 
 /// An annotation reads `format.checksum.JSON`.
 fn decode(text: &str) -> Option<BTreeMap<String, Vec<Entry>>> {
-    let (checksum, body) = text.strip_prefix(FORMAT)?.strip_prefix('.')?.split_once('.')?;
+    let (checksum, body) = text
+        .strip_prefix(FORMAT)?
+        .strip_prefix('.')?
+        .split_once('.')?;
     (checksum == hash(Some(&body.into()))).then(|| serde_json::from_str(body).ok())?
 }
 
@@ -180,7 +237,10 @@ pub(super) fn remove_from(object: &mut Value, keys: &[&str]) {
     for key in keys {
         remove(object, &["metadata", "annotations", key]);
     }
-    if object["metadata"]["annotations"].as_object().is_some_and(Map::is_empty) {
+    if object["metadata"]["annotations"]
+        .as_object()
+        .is_some_and(Map::is_empty)
+    {
         remove(object, &["metadata", "annotations"]);
     }
 }
@@ -190,12 +250,17 @@ impl Stash {
     pub fn take_from(object: &mut Value) -> Self {
         let mut stash = Self::default();
         for key in [STASH, STATUS_STASH] {
-            let Some(shapes) = decode(object.annotation(key)) else { continue };
+            let Some(shapes) = decode(object.annotation(key)) else {
+                continue;
+            };
             remove_from(object, &[key]);
             for (shape, entries) in shapes {
                 stash.add(
                     &shape,
-                    entries.into_iter().filter(|entry| entry.is_status() == (key == STATUS_STASH)).collect(),
+                    entries
+                        .into_iter()
+                        .filter(|entry| entry.is_status() == (key == STATUS_STASH))
+                        .collect(),
                 );
             }
         }
@@ -206,7 +271,11 @@ impl Stash {
     pub fn take(&mut self, shape: &str, wanted: impl Fn(bool) -> bool) -> Vec<Entry> {
         self.0
             .get_mut(shape)
-            .map(|entries| entries.extract_if(.., |entry| wanted(entry.is_status())).collect())
+            .map(|entries| {
+                entries
+                    .extract_if(.., |entry| wanted(entry.is_status()))
+                    .collect()
+            })
             .unwrap_or_default()
     }
 

@@ -26,7 +26,11 @@ pub(crate) enum Scalar {
 
 /// A step as a rules file writes it, from the old shape to the new.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
+#[serde(
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase",
+    deny_unknown_fields
+)]
 pub(crate) enum Step {
     #[serde(alias = "rename")]
     Move {
@@ -106,21 +110,29 @@ impl Step {
             (Self::Retype { path, from, to }, false) => Action::Retype(path, *to, *from),
             (Self::MapValues { one_way: true, .. }, false) => Action::Nothing,
             (Self::MapValues { path, values, .. }, _) => {
-                let pairs =
-                    values.iter().map(|(old, new)| if forward { (&**old, &**new) } else { (&**new, &**old) });
+                let pairs = values.iter().map(|(old, new)| {
+                    if forward {
+                        (&**old, &**new)
+                    } else {
+                        (&**new, &**old)
+                    }
+                });
                 Action::Map(path, pairs.collect())
             }
             (Self::Wrap { path, field }, true) => Action::Wrap(path, field.as_deref()),
             (Self::Wrap { path, field }, false) => Action::Unwrap(path, field.as_deref()),
-            (Self::Set { path, default }, true) | (Self::Drop { path, default }, false) => {
-                default.as_ref().map_or(Action::Nothing, |value| Action::Fill(path, value))
+            (Self::Set { path, default }, true) | (Self::Drop { path, default }, false) => default
+                .as_ref()
+                .map_or(Action::Nothing, |value| Action::Fill(path, value)),
+            (Self::Set { path, .. }, false) | (Self::Drop { path, .. }, true) => {
+                Action::Remove(path)
             }
-            (Self::Set { path, .. }, false) | (Self::Drop { path, .. }, true) => Action::Remove(path),
             (Self::Extend { path, old_fields }, false) => Action::KeepOnly(path, old_fields),
-            (Self::Flatten { path }, true) | (Self::AllowNested { path }, false) => Action::Flatten(path),
-            (Self::Extend { .. } | Self::AllowNested { .. }, true) | (Self::Flatten { .. }, false) => {
-                Action::Nothing
+            (Self::Flatten { path }, true) | (Self::AllowNested { path }, false) => {
+                Action::Flatten(path)
             }
+            (Self::Extend { .. } | Self::AllowNested { .. }, true)
+            | (Self::Flatten { .. }, false) => Action::Nothing,
             (Self::Builtin(builtin), _) => Action::Builtin(*builtin, forward),
         }
     }
@@ -152,7 +164,14 @@ impl Step {
 
     /// That, and the one to which it moves something.
     pub fn sections(&self) -> [&str; 2] {
-        [self.section(), if let Self::Move { to, .. } = self { to.section() } else { self.section() }]
+        [
+            self.section(),
+            if let Self::Move { to, .. } = self {
+                to.section()
+            } else {
+                self.section()
+            },
+        ]
     }
 
     /// What it reads or changes in either direction, and what the stash looks at to make up for it.
@@ -162,14 +181,17 @@ impl Step {
             // An entry in status is witnessed by the object around it.
             _ if self.section() == "status" => Reach::only(&[&["status"]]),
             Self::Builtin(_) => Reach::only(&[&[self.section()]]),
-            Self::Extend { path, old_fields } if leading_fields(&path.0).len() == path.0.len() => old_fields
-                .iter()
-                .fold(Reach::WHOLE, |others, kept| others.without(&[kept]))
-                .below(&leading_fields(&path.0)),
+            Self::Extend { path, old_fields } if leading_fields(&path.0).len() == path.0.len() => {
+                old_fields
+                    .iter()
+                    .fold(Reach::WHOLE, |others, kept| others.without(&[kept]))
+                    .below(&leading_fields(&path.0))
+            }
             // A move also removes the objects that it empties, up to where the two paths fork.
             Self::Move { from, to } => {
                 let shared = fork(from, to).map_or(0, |(shared, ..)| shared.len());
-                let [from, to] = [from, to].map(|path| whole(path.0.get(..=shared).unwrap_or(&path.0)));
+                let [from, to] =
+                    [from, to].map(|path| whole(path.0.get(..=shared).unwrap_or(&path.0)));
                 from.or(&to)
             }
             _ => self.path().map(|path| whole(&path.0)).unwrap_or_default(),
@@ -183,11 +205,15 @@ impl Step {
             _ if matches!(self.section(), "apiVersion" | "kind" | "metadata") => {
                 Some("a conversion can't change apiVersion, kind or metadata")
             }
-            Self::Move { from, to } if (from.section() == "status") != (to.section() == "status") => {
+            Self::Move { from, to }
+                if (from.section() == "status") != (to.section() == "status") =>
+            {
                 Some("a field can't move into or out of status, which is written apart")
             }
             Self::Move { from, to } => match fork(from, to) {
-                None => Some("the two paths must pass through the same lists and maps, and end in fields"),
+                None => Some(
+                    "the two paths must pass through the same lists and maps, and end in fields",
+                ),
                 Some((_, from, to)) if from.is_empty() || to.is_empty() => {
                     Some("one path lies inside the other; use wrap for that")
                 }
@@ -197,8 +223,12 @@ impl Step {
                 Some("the path must end in a field")
             }
             Self::Retype { from, to, .. } if from == to => Some("the two types are the same"),
-            Self::MapValues { values, .. } if values.values().any(|new| values.contains_key(new)) => {
-                Some("a new value is also an old one, so a converted object could not be told from another")
+            Self::MapValues { values, .. }
+                if values.values().any(|new| values.contains_key(new)) =>
+            {
+                Some(
+                    "a new value is also an old one, so a converted object could not be told from another",
+                )
             }
             _ => None,
         }
@@ -209,7 +239,13 @@ impl Step {
 fn leading_fields(segments: &[Segment]) -> Vec<&str> {
     segments
         .iter()
-        .map_while(|it| if let Segment::Field(name) = it { Some(name.as_str()) } else { None })
+        .map_while(|it| {
+            if let Segment::Field(name) = it {
+                Some(name.as_str())
+            } else {
+                None
+            }
+        })
         .collect()
 }
 
@@ -218,7 +254,12 @@ pub(crate) fn fork<'a>(
     from: &'a Selector,
     to: &'a Selector,
 ) -> Option<(&'a [Segment], Vec<&'a str>, Vec<&'a str>)> {
-    let shared = from.0.iter().zip(&to.0).take_while(|(left, right)| left == right).count();
+    let shared = from
+        .0
+        .iter()
+        .zip(&to.0)
+        .take_while(|(left, right)| left == right)
+        .count();
     let names = |path: &'a Selector| {
         Some(leading_fields(&path.0[shared..])).filter(|it| shared + it.len() == path.0.len())
     };
@@ -247,8 +288,13 @@ impl Scalar {
             (Self::Integer | Self::Number, Value::Bool(flag)) => u8::from(*flag).into(),
             _ => value.clone(),
         };
-        Some(parsed.as_f64().filter(|_| parsed.is_f64()).map_or(parsed, json_number))
-            .filter(|it| self.holds(it))
+        Some(
+            parsed
+                .as_f64()
+                .filter(|_| parsed.is_f64())
+                .map_or(parsed, json_number),
+        )
+        .filter(|it| self.holds(it))
     }
 }
 
@@ -258,38 +304,64 @@ impl Action<'_> {
         let mut is_whole = true;
         let mut each = |path: &Selector, convert: &dyn Fn(Value) -> Option<Value>| {
             path.edit(object, &mut |value| {
-                let converted =
-                    value.map(|value| if value.is_null() { Some(value) } else { convert(value) })?;
+                let converted = value.map(|value| {
+                    if value.is_null() {
+                        Some(value)
+                    } else {
+                        convert(value)
+                    }
+                })?;
                 is_whole &= converted.is_some();
                 converted
             });
         };
         match self {
-            Self::Stringify(path) => {
-                each(path, &|value| Some(if value.is_string() { value } else { value.to_string().into() }))
-            }
+            Self::Stringify(path) => each(path, &|value| {
+                Some(if value.is_string() {
+                    value
+                } else {
+                    value.to_string().into()
+                })
+            }),
             Self::Parse(path) => each(path, &|value| match value {
-                Value::String(text) => {
-                    serde_json::from_str(&text).ok().filter(|it: &Value| it.is_object() || it.is_array())
-                }
+                Value::String(text) => serde_json::from_str(&text)
+                    .ok()
+                    .filter(|it: &Value| it.is_object() || it.is_array()),
                 other => Some(other),
             }),
-            Self::Retype(path, from, to) => {
-                each(path, &|value| if from.holds(&value) { to.cast(&value) } else { Some(value) })
-            }
+            Self::Retype(path, from, to) => each(path, &|value| {
+                if from.holds(&value) {
+                    to.cast(&value)
+                } else {
+                    Some(value)
+                }
+            }),
             Self::Map(path, pairs) => {
                 each(path, &|value| {
-                    Some(pairs.iter().find(|(from, _)| value == *from).map_or(value, |(_, to)| (*to).into()))
+                    Some(
+                        pairs
+                            .iter()
+                            .find(|(from, _)| value == *from)
+                            .map_or(value, |(_, to)| (*to).into()),
+                    )
                 });
             }
             Self::Wrap(path, Some(field)) => {
                 each(path, &|value| {
-                    Some(if value.get(field).is_some() { value } else { json!({*field: value}) })
+                    Some(if value.get(field).is_some() {
+                        value
+                    } else {
+                        json!({*field: value})
+                    })
                 });
             }
-            Self::Wrap(path, None) => {
-                each(path, &|value| Some(if value.is_array() { value } else { json!([value]) }))
-            }
+            Self::Wrap(path, None) => each(path, &|value| {
+                Some(if value.is_array() {
+                    value
+                } else {
+                    json!([value])
+                })
+            }),
             Self::Unwrap(path, field) => each(path, &|value| match (value, field) {
                 (Value::Object(mut fields), Some(field)) => fields.remove(*field),
                 (Value::Array(items), None) => items.into_iter().next(),
@@ -297,7 +369,9 @@ impl Action<'_> {
             }),
             Self::Flatten(path) => {
                 each(path, &|value| {
-                    value.is_object().then(|| flatten(&value).into_iter().collect::<Value>())
+                    value
+                        .is_object()
+                        .then(|| flatten(&value).into_iter().collect::<Value>())
                 });
             }
             Self::KeepOnly(path, kept) => visit(&path.0, object, &mut |value| {
@@ -306,14 +380,16 @@ impl Action<'_> {
                     .into_iter()
                     .for_each(|fields| fields.retain(|name, _| kept.contains(name)));
             }),
-            Self::Fill(path, default) => {
-                path.edit(object, &mut |value| value.or_else(|| Some((*default).clone())))
-            }
+            Self::Fill(path, default) => path.edit(object, &mut |value| {
+                value.or_else(|| Some((*default).clone()))
+            }),
             Self::Remove(path) => path.edit(object, &mut |_| None),
             Self::Move(from, to) => {
                 if let Some((shared, from, to)) = fork(from, to) {
                     visit(shared, object, &mut |parent| {
-                        take(parent, &from).into_iter().for_each(|it| set(parent, &to, it))
+                        take(parent, &from)
+                            .into_iter()
+                            .for_each(|it| set(parent, &to, it))
                     });
                 }
             }

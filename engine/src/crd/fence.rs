@@ -28,7 +28,9 @@ pub fn raised(live: &Value, next: &Value, rewritten: bool, waived: &[&str]) -> O
             true => other["storage"] == true,
             false if converts(live) || converts(next) => other["name"] == name,
             false => {
-                other["name"] == name || other["storage"] == true || stored.contains(&other.text(&["name"]))
+                other["name"] == name
+                    || other["storage"] == true
+                    || stored.contains(&other.text(&["name"]))
             }
         };
         for passed in next.list(&["spec", "versions"]).iter().filter(is_passed) {
@@ -65,7 +67,9 @@ fn is_fence(condition: &Value) -> bool {
 }
 
 fn lift_below(schema: &mut Value) {
-    let Some(keywords) = schema.as_object_mut() else { return };
+    let Some(keywords) = schema.as_object_mut() else {
+        return;
+    };
     if let Some(Value::Array(conditions)) = keywords.get_mut("allOf") {
         conditions.retain(|condition| !is_fence(condition));
         if conditions.is_empty() {
@@ -103,10 +107,19 @@ impl Fence<'_> {
         if !keeps_unnamed && !path.is_empty() {
             self.refuse(old, path);
         }
-        for (name, field) in old.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
+        for (name, field) in old
+            .get_mut("properties")
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten()
+        {
             let path = format!("{path}.{name}");
-            match new["properties"].get(name).or(Some(values).filter(|it| !it.is_null())) {
-                _ if is_resource && ["apiVersion", "kind", "metadata"].contains(&name.as_str()) => {}
+            match new["properties"]
+                .get(name)
+                .or(Some(values).filter(|it| !it.is_null()))
+            {
+                _ if is_resource && ["apiVersion", "kind", "metadata"].contains(&name.as_str()) => {
+                }
                 Some(kept) => self.around(field, kept, &path),
                 None if is_open => {}
                 None => self.refuse(field, &path),
@@ -123,14 +136,18 @@ impl Fence<'_> {
 
     fn refuse(&self, schema: &mut Value, path: &str) {
         let is_within = |waived: &&str| {
-            waived.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+            waived
+                .strip_prefix(path)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
         };
         let mut conditions = schema.list(&["allOf"]).to_vec();
         if self.waived.iter().any(is_within) || conditions.iter().any(is_fence) {
             return;
         }
         // The API server refuses a CRD whose default it would refuse.
-        let allowed: Vec<_> = std::iter::once(json!(NOTICE)).chain(schema.get("default").cloned()).collect();
+        let allowed: Vec<_> = std::iter::once(json!(NOTICE))
+            .chain(schema.get("default").cloned())
+            .collect();
         conditions.push(json!({"enum": allowed}));
         set(schema, &["allOf"], conditions);
     }

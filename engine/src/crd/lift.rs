@@ -20,7 +20,10 @@ pub(super) fn needs_approval(group: &str) -> bool {
 /// and those that outlived a cluster upgrade, gets schemas that preserve unknown fields everywhere.
 pub fn lift(source: &Value) -> Cow<'_, Value> {
     let is_beta = source.version() == "v1beta1";
-    let preserves = source.at(&["spec", "preserveUnknownFields"]).as_bool().unwrap_or(is_beta);
+    let preserves = source
+        .at(&["spec", "preserveUnknownFields"])
+        .as_bool()
+        .unwrap_or(is_beta);
     if !(is_beta || preserves) || !source["spec"].is_object() {
         return Cow::Borrowed(source);
     }
@@ -30,8 +33,9 @@ pub fn lift(source: &Value) -> Cow<'_, Value> {
         move_into_versions(&mut crd);
     }
     for version in crd["spec"]["versions"].as_array_mut().into_iter().flatten() {
-        let mut schema =
-            remove(version, &["schema", "openAPIV3Schema"]).filter(Value::is_object).unwrap_or(json!({}));
+        let mut schema = remove(version, &["schema", "openAPIV3Schema"])
+            .filter(Value::is_object)
+            .unwrap_or(json!({}));
         schema["type"] = "object".into();
         remove(&mut schema, &["properties", "metadata"]);
         make_structural(&mut schema, preserves);
@@ -55,26 +59,44 @@ fn move_into_versions(crd: &mut Value) {
     }
     let only = remove(spec, &["version"]);
     if spec.list(&["versions"]).is_empty() {
-        spec["versions"] =
-            only.into_iter().map(|name| json!({"name": name, "served": true, "storage": true})).collect();
+        spec["versions"] = only
+            .into_iter()
+            .map(|name| json!({"name": name, "served": true, "storage": true}))
+            .collect();
     }
-    let shared = [("validation", "schema"), ("subresources", "subresources"), (COLUMNS, COLUMNS)]
-        .map(|(old, new)| (new, remove(spec, &[old])));
-    for version in spec["versions"].as_array_mut().into_iter().flatten().filter(|it| it.is_object()) {
+    let shared = [
+        ("validation", "schema"),
+        ("subresources", "subresources"),
+        (COLUMNS, COLUMNS),
+    ]
+    .map(|(old, new)| (new, remove(spec, &[old])));
+    for version in spec["versions"]
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .filter(|it| it.is_object())
+    {
         for (key, value) in &shared {
             if let (None, Some(value)) = (version.get(key), value) {
                 version[key] = value.clone();
             }
         }
-        for column in version.get_mut(COLUMNS).and_then(Value::as_array_mut).into_iter().flatten() {
+        for column in version
+            .get_mut(COLUMNS)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
             if let Some(path) = remove(column, &["JSONPath"]) {
                 column["jsonPath"] = path;
             }
         }
     }
     if let Some(address) = remove(spec, &["conversion", "webhookClientConfig"]) {
-        let reviews = remove(spec, &["conversion", "conversionReviewVersions"]).unwrap_or(json!(["v1beta1"]));
-        spec["conversion"]["webhook"] = json!({"clientConfig": address, "conversionReviewVersions": reviews});
+        let reviews =
+            remove(spec, &["conversion", "conversionReviewVersions"]).unwrap_or(json!(["v1beta1"]));
+        spec["conversion"]["webhook"] =
+            json!({"clientConfig": address, "conversionReviewVersions": reviews});
     }
 }
 
@@ -82,15 +104,20 @@ fn move_into_versions(crd: &mut Value) {
 pub(crate) fn preserving(schema: &mut Value) {
     let metadata = remove(schema, &["properties", "metadata"]);
     make_structural(schema, true);
-    metadata.into_iter().for_each(|metadata| set(schema, &["properties", "metadata"], metadata));
+    metadata
+        .into_iter()
+        .for_each(|metadata| set(schema, &["properties", "metadata"], metadata));
 }
 
 fn make_structural(schema: &mut Value, preserves: bool) {
     if !schema.is_object() {
         return;
     }
-    let mut branch_types: Vec<_> =
-        schema.list(&["anyOf"]).iter().map(|branch| branch.text(&["type"])).collect();
+    let mut branch_types: Vec<_> = schema
+        .list(&["anyOf"])
+        .iter()
+        .map(|branch| branch.text(&["type"]))
+        .collect();
     branch_types.sort_unstable();
     if branch_types == ["integer", "string"] {
         schema["anyOf"] = json!([{"type": "integer"}, {"type": "string"}]);
@@ -107,9 +134,9 @@ fn make_structural(schema: &mut Value, preserves: bool) {
     give_list_keys_values(schema);
     for (keyword, below) in schema.as_object_mut().into_iter().flatten() {
         match (keyword.as_str(), below) {
-            ("properties", Value::Object(fields)) => {
-                fields.values_mut().for_each(|it| make_structural(it, preserves))
-            }
+            ("properties", Value::Object(fields)) => fields
+                .values_mut()
+                .for_each(|it| make_structural(it, preserves)),
             ("items" | "additionalProperties", below) => make_structural(below, preserves),
             _ => {}
         }
@@ -120,11 +147,20 @@ fn make_structural(schema: &mut Value, preserves: bool) {
 fn give_list_keys_values(schema: &mut Value) {
     let items = &schema["items"];
     let is_unset = |key: &&str| {
-        !items.texts(&["required"]).contains(key) && items.at(&["properties", key, "default"]).is_null()
+        !items.texts(&["required"]).contains(key)
+            && items.at(&["properties", key, "default"]).is_null()
     };
-    let unset: Vec<_> = schema.texts(&["x-kubernetes-list-map-keys"]).into_iter().filter(is_unset).collect();
+    let unset: Vec<_> = schema
+        .texts(&["x-kubernetes-list-map-keys"])
+        .into_iter()
+        .filter(is_unset)
+        .collect();
     if unset == ["protocol"] {
-        set(schema, &["items", "properties", "protocol", "default"], "TCP");
+        set(
+            schema,
+            &["items", "properties", "protocol", "default"],
+            "TCP",
+        );
     } else if !unset.is_empty() {
         remove(schema, &["x-kubernetes-list-map-keys"]);
         remove(schema, &["x-kubernetes-list-type"]);

@@ -18,7 +18,10 @@ pub fn is_crd(object: &Value) -> bool {
 
 /// The versions of a CRD, for changing.
 pub(crate) fn versions_mut(crd: &mut Value) -> impl Iterator<Item = &mut Value> {
-    crd.pointer_mut("/spec/versions").and_then(Value::as_array_mut).into_iter().flatten()
+    crd.pointer_mut("/spec/versions")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
 }
 
 /// Why an object can't be read as a CRD.
@@ -74,7 +77,11 @@ impl Crd {
         let spec = &source["spec"];
         let needed = |field: &'static str| {
             let text = source.text(&field.split('.').collect::<Vec<_>>());
-            if text.is_empty() { Err(Incomplete(field)) } else { Ok(text.to_owned()) }
+            if text.is_empty() {
+                Err(Incomplete(field))
+            } else {
+                Ok(text.to_owned())
+            }
         };
         let names = |key| spec["names"].texts(&[key]).into_iter().map(str::to_owned);
         let mut crd = Self {
@@ -94,8 +101,14 @@ impl Crd {
             is_wide: crate::convert::crds::is_wide(&source),
             refusals: Vec::new(),
         };
-        spec.list(&["versions"]).iter().for_each(|version| crd.add_version(version));
-        let storage = crd.storage().ok_or(Incomplete("spec.versions[].storage: true"))?.name.clone();
+        spec.list(&["versions"])
+            .iter()
+            .for_each(|version| crd.add_version(version));
+        let storage = crd
+            .storage()
+            .ok_or(Incomplete("spec.versions[].storage: true"))?
+            .name
+            .clone();
         if !crd.stored_versions.contains(&storage) {
             crd.stored_versions.push(storage);
         }
@@ -105,9 +118,16 @@ impl Crd {
 
     fn add_version(&mut self, source: &Value) {
         let name = source.text(&["name"]).to_owned();
-        let root = Root { api_version: &self.api_version(&name), kind: &self.kind };
+        let root = Root {
+            api_version: &self.api_version(&name),
+            kind: &self.kind,
+        };
         let (schema, refusals) = Schema::compile(source.at(&["schema", "openAPIV3Schema"]), &root);
-        self.refusals.extend(refusals.into_iter().map(|refusal| (Some(name.clone()), refusal)));
+        self.refusals.extend(
+            refusals
+                .into_iter()
+                .map(|refusal| (Some(name.clone()), refusal)),
+        );
         self.versions.push(Version {
             name,
             served: source["served"] == true,
@@ -125,17 +145,28 @@ impl Crd {
 
     fn check(&mut self, source: &Value) {
         let conversion = source.at(&["spec", "conversion"]);
-        let repeated =
-            |version: &Version| self.versions.iter().filter(|other| other.name == version.name).count() > 1;
+        let repeated = |version: &Version| {
+            self.versions
+                .iter()
+                .filter(|other| other.name == version.name)
+                .count()
+                > 1
+        };
         let branches_at_root =
             |version: &Version| version.has_status && version.schema.branches().next().is_some();
         let faults = [
-            (self.name != format!("{}.{}", self.plural, self.group), "its name must be `plural.group`"),
+            (
+                self.name != format!("{}.{}", self.plural, self.group),
+                "its name must be `plural.group`",
+            ),
             (
                 self.versions.iter().filter(|it| it.storage).count() > 1,
                 "only one version can be the storage version",
             ),
-            (self.versions.iter().any(repeated), "two versions have the same name"),
+            (
+                self.versions.iter().any(repeated),
+                "two versions have the same name",
+            ),
             (
                 self.versions.iter().any(branches_at_root),
                 "with a status subresource, the root can't have branches",
@@ -150,9 +181,14 @@ impl Crd {
             ),
         ];
         let found = faults.into_iter().filter(|(found, _)| *found);
-        self.refusals.extend(found.map(|(_, reason)| (None, Refusal::certain("", reason))));
+        self.refusals
+            .extend(found.map(|(_, reason)| (None, Refusal::certain("", reason))));
         for version in &self.versions {
-            for path in version.selectable.iter().filter(|path| version.declared(path).is_none()) {
+            for path in version
+                .selectable
+                .iter()
+                .filter(|path| version.declared(path).is_none())
+            {
                 self.refusals.push((
                     Some(version.name.clone()),
                     Refusal::certain(path, "a selectable field must be declared"),
@@ -169,7 +205,11 @@ impl Crd {
             kind: self.kind.clone(),
             plural: self.plural.clone(),
             aliases: self.aliases.clone(),
-            stored_versions: versions.iter().filter(|it| it.storage).map(|it| it.name.clone()).collect(),
+            stored_versions: versions
+                .iter()
+                .filter(|it| it.storage)
+                .map(|it| it.name.clone())
+                .collect(),
             refusals: self.refusals.clone(),
             versions,
             ..*self
@@ -183,14 +223,16 @@ impl Crd {
 
     /// Where its objects are listed at `version`, if it serves that.
     pub fn objects_at(&self, version: &str) -> Option<Address> {
-        self.served(version).map(|_| Address::new(&self.api_version(version), &self.plural))
+        self.served(version)
+            .map(|_| Address::new(&self.api_version(version), &self.plural))
     }
 
     /// Where they are listed at its other served versions, which may show fields that [`Self::objects`] does not.
     /// What a webhook shows at a version that `next` drops is stored nowhere, and that webhook may well be down.
     pub fn other_views(&self, next: &Self) -> Vec<Address> {
         let is_other = |version: &&Version| Some(version.name.as_str()) != self.version_to_read();
-        let matters = |version: &&Version| !self.converts_by_webhook || next.served(&version.name).is_some();
+        let matters =
+            |version: &&Version| !self.converts_by_webhook || next.served(&version.name).is_some();
         self.versions
             .iter()
             .filter(is_other)
@@ -223,13 +265,17 @@ impl Crd {
 
     /// Whether it serves this `group/version`.
     pub fn serves(&self, api_version: &str) -> bool {
-        self.versions.iter().any(|version| version.served && self.api_version(&version.name) == api_version)
+        self.versions
+            .iter()
+            .any(|version| version.served && self.api_version(&version.name) == api_version)
     }
 
     /// The version at which to list stored objects: the storage version if it is served.
     pub fn version_to_read(&self) -> Option<&str> {
         let served = self.versions.iter().filter(|version| version.served);
-        served.min_by_key(|version| !version.storage).map(|version| version.name.as_str())
+        served
+            .min_by_key(|version| !version.storage)
+            .map(|version| version.name.as_str())
     }
 
     pub(crate) fn version(&self, name: &str) -> Option<&Version> {
@@ -279,6 +325,8 @@ impl Version {
     pub fn declared(&self, path: &str) -> Option<&Schema> {
         path.split('.')
             .skip(1)
-            .try_fold(&self.schema, |schema, name| schema.field(name).filter(|it| !it.is_implied()))
+            .try_fold(&self.schema, |schema, name| {
+                schema.field(name).filter(|it| !it.is_implied())
+            })
     }
 }

@@ -25,7 +25,10 @@ pub enum Secrets {
 /// Two states of an object with only their harmless values. Where the two differ, so do the results.
 pub(crate) fn veiled(before: &Value, after: &Value) -> [Value; 2] {
     let root = Place::root(after.group(), after.kind());
-    [veil(root, before, Some(before)), veil(root, after, Some(before))]
+    [
+        veil(root, before, Some(before)),
+        veil(root, after, Some(before)),
+    ]
 }
 
 /// `earlier` is what stood in the place of `value`.
@@ -49,7 +52,12 @@ fn veil(place: Place<'_>, value: &Value, earlier: Option<&Value>) -> Value {
         Value::String(text) if place.is_harmless() => {
             let shown = redact(text);
             let is_alike = earlier.is_some_and(|earlier| redact(earlier.text(&[])) == shown);
-            if is_changed && is_alike { shown.replace(HIDDEN, CHANGED) } else { shown }.into()
+            if is_changed && is_alike {
+                shown.replace(HIDDEN, CHANGED)
+            } else {
+                shown
+            }
+            .into()
         }
         Value::Number(_) if place.is_harmless() => value.clone(),
         _ => if is_changed { CHANGED } else { HIDDEN }.into(),
@@ -59,21 +67,33 @@ fn veil(place: Place<'_>, value: &Value, earlier: Option<&Value>) -> Value {
 /// The item of the same name, else the one in the same position.
 fn counterpart<'a>(item: &Value, index: usize, earlier: &'a [Value]) -> Option<&'a Value> {
     let is_namesake = |other: &&Value| item["name"].is_string() && other["name"] == item["name"];
-    earlier.get(index).filter(is_namesake).or_else(|| earlier.iter().find(is_namesake)).or(earlier.get(index))
+    earlier
+        .get(index)
+        .filter(is_namesake)
+        .or_else(|| earlier.iter().find(is_namesake))
+        .or(earlier.get(index))
 }
 
 /// Flink's configuration file as its settings, if it reads as such.
 fn veil_file(text: &str, earlier: Option<&Value>) -> Value {
     let settings = |text: &str| {
         let flat = crate::operators::settings::flatten(
-            &crate::manifest::yaml_documents::<Value>("", text).ok()?.pop()?.0,
+            &crate::manifest::yaml_documents::<Value>("", text)
+                .ok()?
+                .pop()?
+                .0,
         );
-        let is_key = |key: &String| key.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it));
+        let is_key = |key: &String| {
+            key.bytes()
+                .all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it))
+        };
         (!flat.is_empty() && flat.keys().all(is_key)).then(|| flat.into_iter().collect::<Value>())
     };
     let was = earlier.and_then(|earlier| settings(earlier.text(&[])));
     let is_changed = earlier.is_some_and(|earlier| earlier != text);
-    let Some(is) = settings(text) else { return if is_changed { CHANGED } else { HIDDEN }.into() };
+    let Some(is) = settings(text) else {
+        return if is_changed { CHANGED } else { HIDDEN }.into();
+    };
     let mut shown = veil(Place::Settings, &is, was.as_ref());
     if is_changed && was.as_ref() == Some(&is) {
         shown["(comments and layout)"] = CHANGED.into();

@@ -6,7 +6,8 @@ use crate::object::Object;
 use crate::operators::Family;
 
 /// API groups whose fields mean what [`HARMLESS_FIELDS`] takes them to.
-const KNOWN_GROUPS: &str = "apps batch policy networking.k8s.io admissionregistration.k8s.io cert-manager.io";
+const KNOWN_GROUPS: &str =
+    "apps batch policy networking.k8s.io admissionregistration.k8s.io cert-manager.io";
 /// Fields that are harmless with all that lies below them.
 const HARMLESS_TREES: &str = "labels matchLabels podLabels selector nodeSelector namespaceSelector objectSelector \
     affinity tolerations topologySpreadConstraints resources resource securityContext ports rules strategy valueFrom \
@@ -25,9 +26,14 @@ const HARMLESS_FIELDS: &str = "apiVersion kind name namespace type image imagePu
 /// Maps whose keys anyone chooses, so that they say nothing about the values.
 const FREE_MAPS: &str =
     "stringData binaryData logConfiguration logConfig options volumeAttributes parameters";
-const HARMLESS_ANNOTATIONS: [&str; 4] =
-    ["meta.helm.sh/", "cert-manager.io/inject-ca-from", "prometheus.io/", "deployment.kubernetes.io/"];
-const HARMLESS_VARIABLES: &str = "ENABLE_BUILT_IN_PLUGINS FLINK_CONF_DIR FLINK_PLUGINS_DIR OPERATOR_NAME TZ";
+const HARMLESS_ANNOTATIONS: [&str; 4] = [
+    "meta.helm.sh/",
+    "cert-manager.io/inject-ca-from",
+    "prometheus.io/",
+    "deployment.kubernetes.io/",
+];
+const HARMLESS_VARIABLES: &str =
+    "ENABLE_BUILT_IN_PLUGINS FLINK_CONF_DIR FLINK_PLUGINS_DIR OPERATOR_NAME TZ";
 /// A Flink setting is known by how its key starts and by its last word.
 const SETTING_STARTS: &str = "execution. state. pipeline. parallelism. restart-strategy high-availability \
     jobmanager. taskmanager. job.autoscaler. kubernetes.operator. kubernetes.cluster-id heartbeat. table.exec.";
@@ -73,7 +79,10 @@ impl Place<'_> {
         Self::Root(match (group, kind) {
             ("", "Secret") => &Place::Closed,
             ("rbac.authorization.k8s.io", _) => &Place::Open,
-            _ if group.is_empty() || lists(KNOWN_GROUPS, group) || Family::of_group(group).is_some() => {
+            _ if group.is_empty()
+                || lists(KNOWN_GROUPS, group)
+                || Family::of_group(group).is_some() =>
+            {
                 &Place::Typed(false)
             }
             _ => &Place::Closed,
@@ -81,12 +90,21 @@ impl Place<'_> {
     }
 
     pub fn is_harmless(self) -> bool {
-        matches!(self, Self::Open | Self::Typed(true) | Self::Setting(Start::Whole, true))
+        matches!(
+            self,
+            Self::Open | Self::Typed(true) | Self::Setting(Start::Whole, true)
+        )
     }
 
     /// The place of the field `key` of `parent`, which is here.
     pub fn below(self, key: &str, parent: &Value) -> Self {
-        let open_if = |is_harmless| if is_harmless { Self::Open } else { Self::Closed };
+        let open_if = |is_harmless| {
+            if is_harmless {
+                Self::Open
+            } else {
+                Self::Closed
+            }
+        };
         match (self, key) {
             (Self::Root(_), "apiVersion" | "kind" | "type") => Self::Open,
             (Self::Root(_), "metadata") => Self::Typed(false),
@@ -98,9 +116,11 @@ impl Place<'_> {
             (Self::Typed(_), _) if lists(FREE_MAPS, key) || key == "data" => Self::Closed,
             (Self::Typed(_), _) if lists(HARMLESS_TREES, key) => Self::Open,
             (Self::Typed(_), _) => Self::Typed(lists(HARMLESS_FIELDS, key)),
-            (Self::Annotations, _) => {
-                open_if(HARMLESS_ANNOTATIONS.iter().any(|start| key.starts_with(start)))
-            }
+            (Self::Annotations, _) => open_if(
+                HARMLESS_ANNOTATIONS
+                    .iter()
+                    .any(|start| key.starts_with(start)),
+            ),
             (Self::Files, "flink-conf.yaml" | "config.yaml") => Self::SettingsFile,
             (Self::Settings, _) => setting(Start::Part(""), key),
             (Self::Setting(start, _), _) => setting(start, key),
@@ -111,13 +131,24 @@ impl Place<'_> {
 }
 
 fn setting(start: Start, key: &str) -> Place<'static> {
-    let ends_well = lists(SETTING_ENDS, key.rsplit(['.', '-']).next().unwrap_or_default());
-    let Start::Part(above) = start else { return Place::Setting(Start::Whole, ends_well) };
+    let ends_well = lists(
+        SETTING_ENDS,
+        key.rsplit(['.', '-']).next().unwrap_or_default(),
+    );
+    let Start::Part(above) = start else {
+        return Place::Setting(Start::Whole, ends_well);
+    };
     let spelled = format!("{above}{key}.");
     let starts = || SETTING_STARTS.split_whitespace();
     if starts().any(|start| spelled.starts_with(start)) {
-        return Place::Setting(Start::Whole, ends_well || spelled == "kubernetes.cluster-id.");
+        return Place::Setting(
+            Start::Whole,
+            ends_well || spelled == "kubernetes.cluster-id.",
+        );
     }
-    let begun = starts().find_map(|start| start.get(..spelled.len()).filter(|part| *part == spelled));
-    begun.map_or(Place::Closed, |part| Place::Setting(Start::Part(part), false))
+    let begun =
+        starts().find_map(|start| start.get(..spelled.len()).filter(|part| *part == spelled));
+    begun.map_or(Place::Closed, |part| {
+        Place::Setting(Start::Part(part), false)
+    })
 }

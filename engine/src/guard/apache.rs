@@ -31,7 +31,12 @@ pub(super) fn lookups(request: &Request) -> Vec<Lookup> {
     Vec::from_iter(restarts_session_cluster(old, new).then(jobs))
 }
 
-pub(super) fn review(old: &Value, new: &Value, facts: &[Value], inherited: &Settings) -> Vec<Finding> {
+pub(super) fn review(
+    old: &Value,
+    new: &Value,
+    facts: &[Value],
+    inherited: &Settings,
+) -> Vec<Finding> {
     let (was, is) = (View::over(old, inherited), View::over(new, inherited));
     let mut findings = Vec::new();
     if restarts_session_cluster(old, new) {
@@ -50,17 +55,24 @@ pub(super) fn review(old: &Value, new: &Value, facts: &[Value], inherited: &Sett
             .filter_map(Job::of)
             .filter(is_hit)
             .fold(finding, |finding, job| finding.hitting(&job.id(), None));
-        let recovers = was.has_ha() && is.has_ha() && state::moved_directories(&was, &is).is_empty();
-        findings.extend(
-            (!finding.objects.is_empty()).then(|| if recovers { only_warning(finding) } else { finding }),
-        );
+        let recovers =
+            was.has_ha() && is.has_ha() && state::moved_directories(&was, &is).is_empty();
+        findings.extend((!finding.objects.is_empty()).then(|| {
+            if recovers {
+                only_warning(finding)
+            } else {
+                finding
+            }
+        }));
     }
     if !old.annotation(names::RETIRED).is_empty()
         && was.job()["state"] == "suspended"
         && is.job()["state"] != "suspended"
     {
-        let consequence =
-            format!("starts a retired colour beside the live one, {}", old.annotation(names::RETIRED));
+        let consequence = format!(
+            "starts a retired colour beside the live one, {}",
+            old.annotation(names::RETIRED)
+        );
         findings.push(at(&COLOUR_RETIRED, ".spec.job.state", consequence));
     }
     // A job that was created suspended has a record, but has never run.
@@ -87,7 +99,8 @@ pub(super) fn review_blue_green(old: &Value, new: &Value) -> Vec<Finding> {
     });
     for finding in &mut findings {
         finding.path = finding.path.take().map(|path| {
-            path.strip_prefix(".spec").map_or(path.clone(), |rest| format!(".spec.template.spec{rest}"))
+            path.strip_prefix(".spec")
+                .map_or(path.clone(), |rest| format!(".spec.template.spec{rest}"))
         });
     }
     findings
@@ -101,7 +114,11 @@ fn review_job<'a>(was: &View<'a>, is: &View<'a>, acted_on: &Value) -> Vec<Findin
     let is_suspended = acted_on["job"]["state"] == "suspended" && was.job()["state"] == "suspended";
     let stays_suspended = is_suspended && is.job()["state"] == "suspended";
     let redeploys = edit.class() == Some(Class::Redeploy);
-    let has_state = if is_suspended { kept_state } else { kept_state || was.is_stateful() };
+    let has_state = if is_suspended {
+        kept_state
+    } else {
+        kept_state || was.is_stateful()
+    };
 
     let mut findings = Vec::new();
     if has_state && !is.is_stateful() && !redeploys {
@@ -159,7 +176,11 @@ fn review_job<'a>(was: &View<'a>, is: &View<'a>, acted_on: &Value) -> Vec<Findin
                 .filter(|it| !(redeploys && it.is(&FLINK_VERSION_LOWERED))),
         );
         if !redeploys
-            && (if is_suspended { used_mode } else { is.job().text(&["upgradeMode"]) }) == "last-state"
+            && (if is_suspended {
+                used_mode
+            } else {
+                is.job().text(&["upgradeMode"])
+            }) == "last-state"
         {
             findings.extend(state::moved_directories(was, is));
         }
@@ -172,13 +193,21 @@ fn review_job<'a>(was: &View<'a>, is: &View<'a>, acted_on: &Value) -> Vec<Findin
 
 /// A part's own pod template is merged over the common one.
 fn storage<'a>(spec: &'a Value, part: &str) -> Storage<'a> {
-    let pods = [&spec["podTemplate"]["spec"], &spec[part]["podTemplate"]["spec"]];
+    let pods = [
+        &spec["podTemplate"]["spec"],
+        &spec[part]["podTemplate"]["spec"],
+    ];
     let containers = pods
         .into_iter()
         .flat_map(|pod| pod.list(&["containers"]))
         .filter(|it| it["name"] == "flink-main-container");
     Storage {
-        volumes: pods.into_iter().flat_map(|pod| pod.list(&["volumes"])).collect(),
-        mounts: containers.flat_map(|container| container.list(&["volumeMounts"])).collect(),
+        volumes: pods
+            .into_iter()
+            .flat_map(|pod| pod.list(&["volumes"]))
+            .collect(),
+        mounts: containers
+            .flat_map(|container| container.list(&["volumeMounts"]))
+            .collect(),
     }
 }

@@ -15,7 +15,11 @@ macro_rules! catalogue {
 }
 
 /// The rules that no annotation overrides.
-pub const FIRM: [&str; 3] = [PROTECTED_JOB.name, PROTECTED_NAMESPACE.name, STASH_OVERFLOW.name];
+pub const FIRM: [&str; 3] = [
+    PROTECTED_JOB.name,
+    PROTECTED_NAMESPACE.name,
+    STASH_OVERFLOW.name,
+];
 
 const ROLL_OUT: &str = "Make the edit with: kubectl flink rollout -f FILE";
 

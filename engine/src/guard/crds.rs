@@ -31,13 +31,20 @@ pub fn concern(request: &Request, old: &Crd) -> Concern {
     }
     if request.sub_resource.as_deref() == Some("status") {
         let kept = is.texts(&["status", "storedVersions"]);
-        let trims = was.texts(&["status", "storedVersions"]).iter().any(|version| !kept.contains(version));
+        let trims = was
+            .texts(&["status", "storedVersions"])
+            .iter()
+            .any(|version| !kept.contains(version));
         let finding = at(
             &STORED_VERSION_TRIMMED,
             ".status.storedVersions",
             "loses a version at which objects may still be stored",
         );
-        return if trims { if_any(finding) } else { Concern::None };
+        return if trims {
+            if_any(finding)
+        } else {
+            Concern::None
+        };
     }
     let address = |crd: &serde_json::Value| {
         let address = crd.at(&["spec", "conversion", "webhook", "clientConfig"]);
@@ -57,7 +64,10 @@ pub fn concern(request: &Request, old: &Crd) -> Concern {
         ));
     };
     let findings = Judge::new(old, &new, &Rules::default(), Means::default()).compare();
-    match (Verdict::of(&findings), findings.iter().find(|it| it.is_about_conversion())) {
+    match (
+        Verdict::of(&findings),
+        findings.iter().find(|it| it.is_about_conversion()),
+    ) {
         (Verdict::Compatible, _) => Concern::None,
         (_, Some(finding)) => if_any(harm(finding.clone())),
         _ => Concern::EachObject(Box::new(new)),
@@ -69,16 +79,35 @@ pub fn harms(old: &Crd, new: &Crd, objects: Vec<serde_json::Value>) -> Vec<Findi
     let no_rules = Rules::default();
     let judge = Judge::new(old, new, &no_rules, Means::default());
     let is_main_view = objects.first().map(Object::version) == old.version_to_read();
-    let findings = if is_main_view { judge.examine(objects).findings } else { judge.losses(objects) };
-    findings.into_iter().filter(|finding| finding.severity == Severity::Error).map(harm).collect()
+    let findings = if is_main_view {
+        judge.examine(objects).findings
+    } else {
+        judge.losses(objects)
+    };
+    findings
+        .into_iter()
+        .filter(|finding| finding.severity == Severity::Error)
+        .map(harm)
+        .collect()
 }
 
 fn harm(finding: Finding) -> Finding {
-    Finding { rule: CRD_HARMS_OBJECTS.name.to_owned(), fix: CRD_HARMS_OBJECTS.fix.to_owned(), ..finding }
+    Finding {
+        rule: CRD_HARMS_OBJECTS.name.to_owned(),
+        fix: CRD_HARMS_OBJECTS.fix.to_owned(),
+        ..finding
+    }
 }
 
 /// The finding for a write whose objects could not be looked at, with the cause.
 pub fn unseen(request: &Request, cause: &str) -> Finding {
-    let rule = if request.is_delete() { &CRD_IN_USE } else { &CRD_HARMS_OBJECTS };
-    Finding::new(rule, format!("this write may harm stored objects, and {cause}"))
+    let rule = if request.is_delete() {
+        &CRD_IN_USE
+    } else {
+        &CRD_HARMS_OBJECTS
+    };
+    Finding::new(
+        rule,
+        format!("this write may harm stored objects, and {cause}"),
+    )
 }

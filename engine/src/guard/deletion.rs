@@ -17,7 +17,9 @@ fn disposed_savepoint(snapshot: &Value) -> Option<&str> {
     let disposes = snapshot.kind() == "FlinkStateSnapshot"
         && settings.is_object()
         && settings["disposeOnDelete"] != false;
-    snapshot["status"]["path"].as_str().filter(|path| disposes && !path.is_empty())
+    snapshot["status"]["path"]
+        .as_str()
+        .filter(|path| disposes && !path.is_empty())
 }
 
 pub(super) fn lookups(request: &Request) -> Vec<Lookup> {
@@ -47,24 +49,29 @@ pub(super) fn lookups(request: &Request) -> Vec<Lookup> {
 
 pub(super) fn review(old: &Value, facts: &[Value]) -> Option<Finding> {
     let naming = |finding: Finding, hit: &dyn Fn(&Value) -> bool| {
-        let finding =
-            facts.iter().filter(|it| hit(it)).fold(finding, |finding, it| finding.hitting(&it.id(), None));
+        let finding = facts
+            .iter()
+            .filter(|it| hit(it))
+            .fold(finding, |finding, it| finding.hitting(&it.id(), None));
         (!finding.objects.is_empty()).then_some(finding)
     };
     if old["metadata"]["deletionTimestamp"].is_string() {
         return None;
     }
     if old.kind() == "Namespace" {
-        return naming(Finding::new(&PROTECTED_NAMESPACE, "the Namespace holds protected jobs"), &|job| {
-            job.label(PROTECTED) == "true"
-        });
+        return naming(
+            Finding::new(&PROTECTED_NAMESPACE, "the Namespace holds protected jobs"),
+            &|job| job.label(PROTECTED) == "true",
+        );
     }
     if let Some(path) = disposed_savepoint(old) {
         let finding = Finding::new(
             &SNAPSHOT_NEEDED,
             "deleting this snapshot deletes the savepoint that a job will start from",
         );
-        return naming(finding, &|job| starts_from(job).is_some_and(|needed| same_savepoint(needed, path)));
+        return naming(finding, &|job| {
+            starts_from(job).is_some_and(|needed| same_savepoint(needed, path))
+        });
     }
     let job = Job::of(old);
     let savepoint = match job.as_ref().and_then(|job| job.last_savepoint.as_ref()) {
@@ -72,11 +79,18 @@ pub(super) fn review(old: &Value, facts: &[Value]) -> Option<Finding> {
         None => "its status records no savepoint".to_owned(),
     };
     if old.label(PROTECTED) == "true" && Family::of_group(old.group()).is_some() {
-        return Some(Finding::new(&PROTECTED_JOB, format!("the job is protected; {savepoint}")));
+        return Some(Finding::new(
+            &PROTECTED_JOB,
+            format!("the job is protected; {savepoint}"),
+        ));
     }
-    let is_hit = job.is_some_and(|job| job.stateful && !matches!(job.state, State::Stopped | State::New));
+    let is_hit =
+        job.is_some_and(|job| job.stateful && !matches!(job.state, State::Stopped | State::New));
     is_hit.then(|| {
-        Finding::new(&RUNNING_JOB_DELETED, format!("the job is cancelled with no savepoint; {savepoint}"))
+        Finding::new(
+            &RUNNING_JOB_DELETED,
+            format!("the job is cancelled with no savepoint; {savepoint}"),
+        )
     })
 }
 
@@ -85,6 +99,9 @@ fn starts_from(object: &Value) -> Option<&str> {
     let view = View::new(object);
     match Job::of(object)?.state {
         State::Running => None,
-        _ => view.savepoint().filter(|_| view.is_stateful()).or(view.job()["initialSavepointPath"].as_str()),
+        _ => view
+            .savepoint()
+            .filter(|_| view.is_stateful())
+            .or(view.job()["initialSavepointPath"].as_str()),
     }
 }

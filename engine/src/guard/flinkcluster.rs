@@ -34,23 +34,30 @@ pub(super) fn review(old: &Value, new: &Value) -> Vec<Finding> {
         !was.job().text(&["savepointsDir"]).is_empty() && !job_status(old).text(&["id"]).is_empty();
     if has_state && edit.restarts() {
         findings.extend(state::unrestorable(&was, &is));
-        findings.extend(state::moved_directories(&was, &is).into_iter().map(only_warning));
+        findings.extend(
+            state::moved_directories(&was, &is)
+                .into_iter()
+                .map(only_warning),
+        );
         findings.extend(state::changed_volumes(&was, &is, storage));
     }
     let start = is.job().text(&["fromSavepoint"]);
     let has_moved_on = is_running
         || !matches!(job_status(old).text(&["savepointLocation"]), latest if latest.is_empty() || latest == start);
-    if has_moved_on && edit.restarts() && !start.is_empty() && !edit.touches(".spec.job.fromSavepoint") {
+    if has_moved_on
+        && edit.restarts()
+        && !start.is_empty()
+        && !edit.touches(".spec.job.fromSavepoint")
+    {
         findings.push(at(
             &EDIT_REWINDS,
             ".spec.job.fromSavepoint",
             "is still set, so this edit takes no savepoint and rewinds the job to that path",
         ));
     }
-    let others = edit
-        .0
-        .iter()
-        .any(|(path, _)| path.starts_with(".spec.taskManager.") && path != ".spec.taskManager.replicas");
+    let others = edit.0.iter().any(|(path, _)| {
+        path.starts_with(".spec.taskManager.") && path != ".spec.taskManager.replicas"
+    });
     if is_running
         && others
         && edit.touches(".spec.taskManager.replicas")
@@ -62,8 +69,9 @@ pub(super) fn review(old: &Value, new: &Value) -> Vec<Finding> {
             "changes together with its replicas, so the pods are replaced with no savepoint",
         ));
     }
-    let cancels =
-        |it: &Value| it.annotation(CONTROL) == "job-cancel" || it["spec"]["job"]["cancelRequested"] == true;
+    let cancels = |it: &Value| {
+        it.annotation(CONTROL) == "job-cancel" || it["spec"]["job"]["cancelRequested"] == true
+    };
     if is_running && cancels(new) && !cancels(old) && is.job().text(&["savepointsDir"]).is_empty() {
         findings.push(at(
             &CANCEL_WITHOUT_SAVEPOINT,
@@ -83,14 +91,23 @@ fn fixed_templates(was: &View<'_>, new: &Value, edit: &Edit) -> Vec<Finding> {
             "changes, which the StatefulSet refuses once the job has been stopped, so the job stays down"
         }
     };
-    let kind =
-        |it: &Value| it["spec"]["taskManager"]["deploymentType"].as_str().unwrap_or("StatefulSet").to_owned();
+    let kind = |it: &Value| {
+        it["spec"]["taskManager"]["deploymentType"]
+            .as_str()
+            .unwrap_or("StatefulSet")
+            .to_owned()
+    };
     let labels = (!recreates || has_claims(old)).then_some("podLabels");
     let paths = PARTS.into_iter().flat_map(|part| {
-        labels.into_iter().chain(["volumeClaimTemplates"]).map(move |key| format!(".spec.{part}.{key}"))
+        labels
+            .into_iter()
+            .chain(["volumeClaimTemplates"])
+            .map(move |key| format!(".spec.{part}.{key}"))
     });
-    let mut findings: Vec<_> =
-        paths.filter(|path| edit.touches(path)).map(|path| at(&TEMPLATE_FIXED, &path, consequence)).collect();
+    let mut findings: Vec<_> = paths
+        .filter(|path| edit.touches(path))
+        .map(|path| at(&TEMPLATE_FIXED, &path, consequence))
+        .collect();
     if kind(old) != kind(new) {
         findings.push(at(
             &TEMPLATE_FIXED,
@@ -100,12 +117,14 @@ fn fixed_templates(was: &View<'_>, new: &Value, edit: &Edit) -> Vec<Finding> {
     }
     if findings.is_empty() && recreates && has_claims(old) {
         let holds_state = PARTS.into_iter().any(|part| {
-            let (storage, claims) =
-                (storage(&old["spec"], part), old.list(&["spec", part, "volumeClaimTemplates"]));
+            let (storage, claims) = (
+                storage(&old["spec"], part),
+                old.list(&["spec", part, "volumeClaimTemplates"]),
+            );
             let is_claimed = |(_, directory): &(&str, &str)| {
-                storage
-                    .mount_of(directory)
-                    .is_some_and(|(mount, _)| claims.iter().any(|claim| mount["name"] == claim.name()))
+                storage.mount_of(directory).is_some_and(|(mount, _)| {
+                    claims.iter().any(|claim| mount["name"] == claim.name())
+                })
             };
             state::local_directories(was).iter().any(is_claimed)
         });
@@ -114,7 +133,11 @@ fn fixed_templates(was: &View<'_>, new: &Value, edit: &Edit) -> Vec<Finding> {
             ".spec.recreateOnUpdate",
             "makes this edit delete the StatefulSets, and their volume claims with them",
         );
-        findings.push(if holds_state { finding } else { only_warning(finding) });
+        findings.push(if holds_state {
+            finding
+        } else {
+            only_warning(finding)
+        });
     }
     findings
 }

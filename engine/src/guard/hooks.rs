@@ -39,7 +39,11 @@ pub enum Audience {
 
 impl Audience {
     /// All of them.
-    pub const ALL: [Self; 3] = [Self::Administrators, Self::JobWriters, Self::DeclaredWriters];
+    pub const ALL: [Self; 3] = [
+        Self::Administrators,
+        Self::JobWriters,
+        Self::DeclaredWriters,
+    ];
 
     /// Its path segment, from that of administrators.
     pub fn prefix(self, first: &str) -> String {
@@ -53,7 +57,9 @@ impl Audience {
 
     fn of_hook(name: &str) -> Self {
         match name {
-            "crds" | "stored-versions" | "deletes" | "snapshots" | "namespaces" => Self::Administrators,
+            "crds" | "stored-versions" | "deletes" | "snapshots" | "namespaces" => {
+                Self::Administrators
+            }
             "declared" | "pins" => Self::DeclaredWriters,
             _ => Self::JobWriters,
         }
@@ -64,7 +70,9 @@ impl Audience {
 pub fn exposes_prefix(configuration: &Value) -> bool {
     let path = |hook: &Value| hook["clientConfig"]["service"]["path"].clone();
     let hooks = configuration.list(&["webhooks"]);
-    let edits = hooks.iter().find(|hook| hook["name"] == "edits.kubectl-flink.dev");
+    let edits = hooks
+        .iter()
+        .find(|hook| hook["name"] == "edits.kubectl-flink.dev");
     edits.is_some_and(|edits| path(edits) == path(&hooks[0]))
 }
 
@@ -84,8 +92,11 @@ impl Endpoint {
     /// The endpoint that an armed ValidatingWebhookConfiguration names.
     pub fn of(configuration: &Value) -> Option<Self> {
         let address = &configuration.list(&["webhooks"]).first()?["clientConfig"];
-        let base =
-            |path: &Value| path.as_str().and_then(|it| it.strip_suffix("/validate")).map(str::to_owned);
+        let base = |path: &Value| {
+            path.as_str()
+                .and_then(|it| it.strip_suffix("/validate"))
+                .map(str::to_owned)
+        };
         let (url, prefix) = (base(&address["url"]), base(&address["service"]["path"]));
         (url.is_some() || prefix.is_some()).then(|| Self {
             url,
@@ -99,8 +110,7 @@ impl Endpoint {
         match &self.url {
             Some(url) => json!({"url": format!("{url}{path}"), "caBundle": self.ca_bundle}),
             None => {
-                let service =
-                    json!({"namespace": names::NAMESPACE, "name": names::WEBHOOK, "port": 443, "path": path});
+                let service = json!({"namespace": names::NAMESPACE, "name": names::WEBHOOK, "port": 443, "path": path});
                 json!({"service": service, "caBundle": self.ca_bundle})
             }
         }
@@ -139,17 +149,31 @@ impl Endpoint {
             json!(rules.guarded_groups),
             json!(rules.converted_crds())
         );
-        let crds = |plural, operations: &[&str]| vec![rule("apiextensions.k8s.io", &[plural], operations)];
+        let crds =
+            |plural, operations: &[&str]| vec![rule("apiextensions.k8s.io", &[plural], operations)];
         let jobs = |operation| {
-            let apache = ["flinkdeployments", "flinksessionjobs", "flinkbluegreendeployments"];
+            let apache = [
+                "flinkdeployments",
+                "flinksessionjobs",
+                "flinkbluegreendeployments",
+            ];
             vec![
                 rule(Family::Apache.group(), &apache, &[operation]),
-                rule(Family::FlinkCluster.group(), &["flinkclusters"], &[operation]),
+                rule(
+                    Family::FlinkCluster.group(),
+                    &["flinkclusters"],
+                    &[operation],
+                ),
             ]
         };
         let is_person = format!("!(request.userInfo.username in {})", json!(COLLECTORS));
-        let is_protected = format!("oldObject.metadata.?labels[?'{PROTECTED}'].orValue('') == 'true'");
-        let mut declared: Vec<_> = rules.immutable.iter().map(|it| kind_rule(&it.of, &["UPDATE"])).collect();
+        let is_protected =
+            format!("oldObject.metadata.?labels[?'{PROTECTED}'].orValue('') == 'true'");
+        let mut declared: Vec<_> = rules
+            .immutable
+            .iter()
+            .map(|it| kind_rule(&it.of, &["UPDATE"]))
+            .collect();
         for reference in &rules.templates {
             declared.extend([
                 kind_rule(&reference.template, &["CREATE", "UPDATE", "DELETE"]),
@@ -178,11 +202,23 @@ impl Endpoint {
                     stays_canary()
                 ),
             ),
-            hook("protected", jobs("DELETE"), &format!("{is_person} && {is_protected}")),
-            lenient(hook("deletes", jobs("DELETE"), &format!("{is_person} && !({is_protected})"))),
+            hook(
+                "protected",
+                jobs("DELETE"),
+                &format!("{is_person} && {is_protected}"),
+            ),
+            lenient(hook(
+                "deletes",
+                jobs("DELETE"),
+                &format!("{is_person} && !({is_protected})"),
+            )),
             lenient(hook(
                 "snapshots",
-                vec![rule(Family::Apache.group(), &["flinkstatesnapshots"], &["DELETE"])],
+                vec![rule(
+                    Family::Apache.group(),
+                    &["flinkstatesnapshots"],
+                    &["DELETE"],
+                )],
                 &is_person,
             )),
             lenient(hook(
@@ -203,20 +239,39 @@ impl Endpoint {
 
     /// The entries of the MutatingWebhookConfiguration. Those that upgrades added to `live` stay, with our CAs.
     pub fn mutating(&self, rules: &Rules, live: &[Value]) -> Vec<Value> {
-        let referrers =
-            rules.templates.iter().map(|it| kind_rule(&it.referrer, &["CREATE", "UPDATE"])).collect();
+        let referrers = rules
+            .templates
+            .iter()
+            .map(|it| kind_rule(&it.referrer, &["CREATE", "UPDATE"]))
+            .collect();
         let own = [
-            self.hook("pins", "/mutate", referrers, "!has(object.metadata.deletionTimestamp)"),
-            self.hook("stash", "/mutate", converted(rules, &["UPDATE"]), &stash_changes()),
+            self.hook(
+                "pins",
+                "/mutate",
+                referrers,
+                "!has(object.metadata.deletionTimestamp)",
+            ),
+            self.hook(
+                "stash",
+                "/mutate",
+                converted(rules, &["UPDATE"]),
+                &stash_changes(),
+            ),
         ];
-        let added =
-            live.iter().filter(|hook| hook.text(&["name"]).starts_with(CONVERTS)).cloned().map(|mut hook| {
+        let added = live
+            .iter()
+            .filter(|hook| hook.text(&["name"]).starts_with(CONVERTS))
+            .cloned()
+            .map(|mut hook| {
                 hook["clientConfig"]["caBundle"] = self.ca_bundle.clone().into();
-                if let Some((_, shapes)) =
-                    hook.text(&["clientConfig", "service", "path"]).split_once("/mutate/")
+                if let Some((_, shapes)) = hook
+                    .text(&["clientConfig", "service", "path"])
+                    .split_once("/mutate/")
                 {
-                    hook["clientConfig"] = self
-                        .address(&format!("{}/mutate/{shapes}", Audience::JobWriters.prefix(&self.prefix)));
+                    hook["clientConfig"] = self.address(&format!(
+                        "{}/mutate/{shapes}",
+                        Audience::JobWriters.prefix(&self.prefix)
+                    ));
                 }
                 hook
             });
@@ -270,7 +325,11 @@ fn stays_canary() -> String {
 }
 
 fn stash_changes() -> String {
-    format!("{} || {}", annotation_changes(STASH), annotation_changes(STATUS_STASH))
+    format!(
+        "{} || {}",
+        annotation_changes(STASH),
+        annotation_changes(STATUS_STASH)
+    )
 }
 
 fn annotation_changes(key: &str) -> String {

@@ -42,19 +42,31 @@ pub struct Lookup {
 
 impl From<Address> for Lookup {
     fn from(address: Address) -> Self {
-        Self { address, labels: "" }
+        Self {
+            address,
+            labels: "",
+        }
     }
 }
 
 /// What the review of `request` needs to see. Most need nothing.
 pub fn lookups(request: &Request, rules: &Rules) -> Vec<Lookup> {
-    let mut lookups = if request.is_delete() { deletion::lookups(request) } else { apache::lookups(request) };
+    let mut lookups = if request.is_delete() {
+        deletion::lookups(request)
+    } else {
+        apache::lookups(request)
+    };
     lookups.extend(templates::lookups(request, rules));
     lookups
 }
 
 /// Everything that is wrong with `request`, given what its [`lookups`] found and the settings that a job has from elsewhere.
-pub fn review(request: &Request, rules: &Rules, facts: &[Value], inherited: &Settings) -> Vec<Finding> {
+pub fn review(
+    request: &Request,
+    rules: &Rules,
+    facts: &[Value],
+    inherited: &Settings,
+) -> Vec<Finding> {
     let (old, new) = (&request.old_object, &request.object);
     let mut findings = templates::review(request, rules, facts);
     if request.is_delete() {
@@ -68,7 +80,9 @@ pub fn review(request: &Request, rules: &Rules, facts: &[Value], inherited: &Set
             }
             None => {}
         }
-        for key in [STASH, STATUS_STASH].into_iter().filter(|key| old.annotation(key) != new.annotation(key))
+        for key in [STASH, STATUS_STASH]
+            .into_iter()
+            .filter(|key| old.annotation(key) != new.annotation(key))
         {
             if !new.annotation(key).is_empty() && !stash::is_intact(new.annotation(key)) {
                 findings.push(at(
@@ -87,39 +101,65 @@ pub fn review(request: &Request, rules: &Rules, facts: &[Value], inherited: &Set
 pub fn convert_on_apply(object: &mut Value, rules: &Rules, shapes: [&str; 2]) -> Vec<Finding> {
     let chain = rules.chain_of(object);
     let overflow = |error: convert::Error| {
-        vec![at(&catalogue::STASH_OVERFLOW, ".metadata.annotations", format!("are full: {error}"))]
+        vec![at(
+            &catalogue::STASH_OVERFLOW,
+            ".metadata.annotations",
+            format!("are full: {error}"),
+        )]
     };
     if let Some(converter) = chain.within(object.version(), shapes[0], shapes[1]) {
         let before = object.clone();
-        return match converter.knowing(convert::Latest::Old).catch_up(object, false) {
+        return match converter
+            .knowing(convert::Latest::Old)
+            .catch_up(object, false)
+        {
             Ok(lost) if !lost.is_empty() => lost
                 .iter()
-                .map(|path| at(&catalogue::NOT_CONVERTIBLE, path, "has a value that can't be converted"))
+                .map(|path| {
+                    at(
+                        &catalogue::NOT_CONVERTIBLE,
+                        path,
+                        "has a value that can't be converted",
+                    )
+                })
                 .collect(),
-            Ok(_) => Vec::from_iter(
-                (*object != before)
-                    .then(|| Finding::new(&catalogue::OLD_SHAPE, "deprecated fields were converted")),
-            ),
+            Ok(_) => {
+                Vec::from_iter((*object != before).then(|| {
+                    Finding::new(&catalogue::OLD_SHAPE, "deprecated fields were converted")
+                }))
+            }
             Err(error) => overflow(error),
         };
     }
     // A list at another version would fail for everyone, so an object that can't be converted is not stored.
-    let convert =
-        |version| chain.between(object.version(), version, &shapes).ok()?.convert(&mut object.clone()).err();
-    let mut others = chain.versions().into_iter().filter(|version| *version != object.version());
+    let convert = |version| {
+        chain
+            .between(object.version(), version, &shapes)
+            .ok()?
+            .convert(&mut object.clone())
+            .err()
+    };
+    let mut others = chain
+        .versions()
+        .into_iter()
+        .filter(|version| *version != object.version());
     others.find_map(convert).map(overflow).unwrap_or_default()
 }
 
 /// Keeps the stash on an object whose update leaves it out, and the status stash as it was: status is not the
 /// business of those who write the main resource.
 pub fn keep_stash(request: &Request, object: &mut Value) {
-    for key in
-        [STASH, STATUS_STASH].into_iter().filter(|_| request.operation == "UPDATE" && !request.claims_run())
+    for key in [STASH, STATUS_STASH]
+        .into_iter()
+        .filter(|_| request.operation == "UPDATE" && !request.claims_run())
     {
         let (was, is) = (request.old_object.annotation(key), object.annotation(key));
         if was != is && (is.is_empty() || (key == STATUS_STASH && stash::is_intact(is))) {
             match was {
-                "" => drop(crate::object::remove(object, &["metadata", "annotations", key])),
+                "" => drop(crate::object::remove(
+                    object,
+                    &["metadata", "annotations", key],
+                )),
                 _ if stash::is_intact(was) => {
                     crate::object::set(object, &["metadata", "annotations", key], was)
                 }
@@ -134,7 +174,10 @@ fn at(rule: &Rule, path: &str, consequence: impl Into<String>) -> Finding {
 }
 
 fn only_warning(finding: Finding) -> Finding {
-    Finding { severity: Severity::Warning, ..finding }
+    Finding {
+        severity: Severity::Warning,
+        ..finding
+    }
 }
 
 /// A finding as one line of a denial or a warning.
@@ -146,7 +189,14 @@ pub fn line(finding: &Finding) -> String {
         (names, 0) => format!(" ({names})"),
         (names, _) => format!(" ({names} and {more} more)"),
     };
-    let subject = finding.path.as_ref().map(|path| format!("{path} ")).unwrap_or_default();
-    format!("[{}] {subject}{}{objects}. {}", finding.rule, finding.message, finding.fix)
-        .replace(char::is_control, " ")
+    let subject = finding
+        .path
+        .as_ref()
+        .map(|path| format!("{path} "))
+        .unwrap_or_default();
+    format!(
+        "[{}] {subject}{}{objects}. {}",
+        finding.rule, finding.message, finding.fix
+    )
+    .replace(char::is_control, " ")
 }

@@ -25,11 +25,22 @@ static REACH: LazyLock<Reach> = LazyLock::new(|| {
         .without(&["spec", "podTemplate"])
         .without(&["spec", "jobManager", "podTemplate"])
         .without(&["spec", "taskManager", "podTemplate"]);
-    let others = ["uid", "operation", "resource", "subResource", "userInfo", "dryRun", "options"];
+    let others = [
+        "uid",
+        "operation",
+        "resource",
+        "subResource",
+        "userInfo",
+        "dryRun",
+        "options",
+    ];
     // A write of the main resource keeps the old status.
     let new = object.clone().without(&["status"]);
     let objects = new.below(&[OBJECTS[0]]).or(&object.below(&[OBJECTS[1]]));
-    others.iter().fold(objects, |reach, key| reach.or(&Reach::only(&[&[key]]))).below(&["request"])
+    others
+        .iter()
+        .fold(objects, |reach, key| reach.or(&Reach::only(&[&[key]])))
+        .below(&["request"])
 });
 
 /// The parts of an AdmissionReview's request that matter.
@@ -76,14 +87,23 @@ impl Request {
         let [object, old_object] =
             OBJECTS.map(|key| remove(&mut value, &["request", key]).unwrap_or_default());
         let others = serde_json::from_value(remove(&mut value, &["request"]).unwrap_or_default())?;
-        let mut request = Self { object, old_object, ..others };
+        let mut request = Self {
+            object,
+            old_object,
+            ..others
+        };
         if request.uid.is_empty() || request.subject().kind().is_empty() {
-            return Err(serde_json::Error::custom("the request lacks its uid or its object"));
+            return Err(serde_json::Error::custom(
+                "the request lacks its uid or its object",
+            ));
         }
         let needs_all = needs_all(request.subject());
         let rests = OBJECTS.map(|key| rest.of("request")?.of(key));
         let specs = rests.map(|rest| rest?.of("spec"));
-        for (index, object) in [&mut request.object, &mut request.old_object].into_iter().enumerate() {
+        for (index, object) in [&mut request.object, &mut request.old_object]
+            .into_iter()
+            .enumerate()
+        {
             match (rests[index], specs[index]) {
                 (Some(rest), _) if needs_all => rest.fill(object)?,
                 (_, Some(spec)) if specs[0] != specs[1] => {
@@ -97,7 +117,11 @@ impl Request {
 
     /// The object that it is about. A collection delete names it nowhere else.
     pub fn subject(&self) -> &Value {
-        if self.object.is_null() { &self.old_object } else { &self.object }
+        if self.object.is_null() {
+            &self.old_object
+        } else {
+            &self.object
+        }
     }
 
     /// Whether it deletes.
@@ -119,7 +143,14 @@ impl Request {
     pub fn overrides(&self) -> Vec<&str> {
         let text = self.subject().annotation(OVERRIDE);
         let is_fresh = self.is_delete() || text != self.old_object.annotation(OVERRIDE);
-        let names = text.split(':').next().filter(|_| is_fresh).unwrap_or_default();
-        names.split([',', ' ']).filter(|name| !name.is_empty() && !catalogue::FIRM.contains(name)).collect()
+        let names = text
+            .split(':')
+            .next()
+            .filter(|_| is_fresh)
+            .unwrap_or_default();
+        names
+            .split([',', ' '])
+            .filter(|name| !name.is_empty() && !catalogue::FIRM.contains(name))
+            .collect()
     }
 }

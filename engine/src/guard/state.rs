@@ -15,9 +15,15 @@ pub(super) fn unrestorable(old: &View<'_>, new: &View<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     // Left unset, it is taken from the state, where it was derived from the first parallelism.
     let parallelism = old.job()["parallelism"].as_u64().unwrap_or(1).min(1 << 15);
-    let derived = (parallelism + parallelism / 2).next_power_of_two().clamp(128, 1 << 15).to_string();
+    let derived = (parallelism + parallelism / 2)
+        .next_power_of_two()
+        .clamp(128, 1 << 15)
+        .to_string();
     let key = ["pipeline.max-parallelism"];
-    if new.config(&key).is_some_and(|is| is != old.config(&key).unwrap_or(&derived)) {
+    if new
+        .config(&key)
+        .is_some_and(|is| is != old.config(&key).unwrap_or(&derived))
+    {
         findings.push(at(
             &MAX_PARALLELISM_CHANGED,
             key[0],
@@ -44,33 +50,52 @@ pub(super) fn unrestorable(old: &View<'_>, new: &View<'_>) -> Vec<Finding> {
 
 /// The settings by which a job finds its last checkpoint, where they change.
 pub(super) fn moved_directories(old: &View<'_>, new: &View<'_>) -> Vec<Finding> {
-    let value =
-        |view: &View<'_>, keys: &[&str]| view.config(keys).map(|it| it.trim_end_matches('/').to_owned());
+    let value = |view: &View<'_>, keys: &[&str]| {
+        view.config(keys)
+            .map(|it| it.trim_end_matches('/').to_owned())
+    };
     let is_moved = |keys: &&[&str; 2]| match **keys {
         HA_TYPE => old.has_ha() && !new.has_ha(),
         _ => value(old, &keys[..]).is_some() && value(old, &keys[..]) != value(new, &keys[..]),
     };
-    let moved = [&HA_TYPE, &HA_DIR, &CHECKPOINT_DIR].into_iter().filter(is_moved);
+    let moved = [&HA_TYPE, &HA_DIR, &CHECKPOINT_DIR]
+        .into_iter()
+        .filter(is_moved);
     let name = |keys: &[&'static str; 2]| {
-        keys.iter().copied().find(|key| old.config(&[key]).is_some()).unwrap_or(keys[0])
+        keys.iter()
+            .copied()
+            .find(|key| old.config(&[key]).is_some())
+            .unwrap_or(keys[0])
     };
     moved
-        .map(|keys| at(&STATE_DIR_MOVED, name(keys), "changes, so the job may not find its last checkpoint"))
+        .map(|keys| {
+            at(
+                &STATE_DIR_MOVED,
+                name(keys),
+                "changes, so the job may not find its last checkpoint",
+            )
+        })
         .collect()
 }
 
 /// The local directories that hold state.
 pub(super) fn local_directories<'a>(view: &'a View<'_>) -> Vec<(&'static str, &'a str)> {
-    let savepoints = view.job()["savepointsDir"].as_str().or(view.config(&SAVEPOINT_DIR));
+    let savepoints = view.job()["savepointsDir"]
+        .as_str()
+        .or(view.config(&SAVEPOINT_DIR));
     let all = [
         ("savepoints", savepoints),
         ("checkpoints", view.config(&CHECKPOINT_DIR)),
         ("HA data", view.config(&HA_DIR)),
     ];
     let local = |uri: &'a str| {
-        Some(uri.trim_start_matches("file:")).filter(|it| it.starts_with('/')).map(|it| it.trim_matches('/'))
+        Some(uri.trim_start_matches("file:"))
+            .filter(|it| it.starts_with('/'))
+            .map(|it| it.trim_matches('/'))
     };
-    all.into_iter().filter_map(|(what, uri)| Some((what, local(uri?)?))).collect()
+    all.into_iter()
+        .filter_map(|(what, uri)| Some((what, local(uri?)?)))
+        .collect()
 }
 
 /// The volumes of a pod and the mounts of its Flink container.
@@ -96,15 +121,26 @@ impl Storage<'_> {
     /// Where the files of `directory` really are, if that outlasts the pod.
     fn backing(&self, directory: &str) -> Option<Value> {
         let (mount, rest) = self.mount_of(directory)?;
-        let volume = self.volumes.iter().rfind(|volume| volume["name"] == mount["name"])?;
+        let volume = self
+            .volumes
+            .iter()
+            .rfind(|volume| volume["name"] == mount["name"])?;
         let (kind, source) = volume
             .as_object()?
             .iter()
             .find(|(key, _)| *key != "name")
             .filter(|(kind, _)| *kind != "emptyDir")?;
-        let identity =
-            source.get("claimName").or(source.get("path").filter(|_| kind == "hostPath")).unwrap_or(source);
-        Some(json!([kind, identity, mount.text(&["subPath"]), mount.text(&["subPathExpr"]), rest]))
+        let identity = source
+            .get("claimName")
+            .or(source.get("path").filter(|_| kind == "hostPath"))
+            .unwrap_or(source);
+        Some(json!([
+            kind,
+            identity,
+            mount.text(&["subPath"]),
+            mount.text(&["subPathExpr"]),
+            rest
+        ]))
     }
 }
 
@@ -114,14 +150,22 @@ pub(super) fn changed_volumes<'a>(
     new: &View<'a>,
     storage: fn(&'a Value, &str) -> Storage<'a>,
 ) -> Vec<Finding> {
-    let pods =
-        ["jobManager", "taskManager"].map(|part| [old, new].map(|view| storage(&view.object["spec"], part)));
+    let pods = ["jobManager", "taskManager"]
+        .map(|part| [old, new].map(|view| storage(&view.object["spec"], part)));
     let is_changed = |directory| {
-        pods.iter()
-            .any(|[was, is]| was.backing(directory).is_some_and(|was| Some(was) != is.backing(directory)))
+        pods.iter().any(|[was, is]| {
+            was.backing(directory)
+                .is_some_and(|was| Some(was) != is.backing(directory))
+        })
     };
-    let lost: Vec<_> =
-        local_directories(old).into_iter().filter(|(_, it)| is_changed(it)).map(|(what, _)| what).collect();
-    let consequence = format!("remove or repoint the one that holds the job's {}", lost.join(" and "));
+    let lost: Vec<_> = local_directories(old)
+        .into_iter()
+        .filter(|(_, it)| is_changed(it))
+        .map(|(what, _)| what)
+        .collect();
+    let consequence = format!(
+        "remove or repoint the one that holds the job's {}",
+        lost.join(" and ")
+    );
     Vec::from_iter((!lost.is_empty()).then(|| at(&STATE_VOLUME_CHANGED, "volumes", consequence)))
 }

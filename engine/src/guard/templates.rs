@@ -20,7 +20,11 @@ impl KindName {
 
     /// Its objects in `namespace`, or in all if that is empty.
     pub fn collection(&self, namespace: &str) -> Address {
-        Address::new(&self.api_version, &self.plural).within(if self.cluster_scoped { "" } else { namespace })
+        Address::new(&self.api_version, &self.plural).within(if self.cluster_scoped {
+            ""
+        } else {
+            namespace
+        })
     }
 }
 
@@ -39,7 +43,12 @@ fn pin_of(template: &Value) -> String {
 
 impl Reference {
     fn template_of(&self, referrer: &Value) -> Option<Address> {
-        let name = self.name.find(referrer).first()?.as_str().filter(|name| !name.is_empty())?;
+        let name = self
+            .name
+            .find(referrer)
+            .first()?
+            .as_str()
+            .filter(|name| !name.is_empty())?;
         Some(self.template.collection(referrer.namespace()).named(name))
     }
 
@@ -49,14 +58,21 @@ impl Reference {
         };
         self.rendered
             .as_ref()
-            .map_or(!referrer.annotation(PIN).is_empty(), |path| path.find(referrer).iter().any(is_set))
+            .map_or(!referrer.annotation(PIN).is_empty(), |path| {
+                path.find(referrer).iter().any(is_set)
+            })
     }
 
     fn referrers<'a>(&self, template: &Value, facts: &'a [Value]) -> Vec<&'a Value> {
-        let names_it = |it: &&Value| self.template_of(it).is_some_and(|it| it.name == template.name());
+        let names_it = |it: &&Value| {
+            self.template_of(it)
+                .is_some_and(|it| it.name == template.name())
+        };
         facts
             .iter()
-            .filter(|it| self.referrer.describes(it) && it["metadata"]["deletionTimestamp"].is_null())
+            .filter(|it| {
+                self.referrer.describes(it) && it["metadata"]["deletionTimestamp"].is_null()
+            })
             .filter(names_it)
             .collect()
     }
@@ -68,66 +84,105 @@ fn changes_content(request: &Request) -> bool {
 
 pub(super) fn lookups(request: &Request, rules: &Rules) -> Vec<Lookup> {
     let template = request.subject();
-    let references =
-        rules.templates.iter().filter(|it| it.template.describes(template) && changes_content(request));
-    references.map(|it| it.referrer.collection(template.namespace()).into()).collect()
+    let references = rules
+        .templates
+        .iter()
+        .filter(|it| it.template.describes(template) && changes_content(request));
+    references
+        .map(|it| it.referrer.collection(template.namespace()).into())
+        .collect()
 }
 
 pub(super) fn review(request: &Request, rules: &Rules, facts: &[Value]) -> Vec<Finding> {
     let (subject, old) = (request.subject(), &request.old_object);
     let mut findings = Vec::new();
-    for reference in
-        rules.templates.iter().filter(|it| it.template.describes(subject) && changes_content(request))
+    for reference in rules
+        .templates
+        .iter()
+        .filter(|it| it.template.describes(subject) && changes_content(request))
     {
         let (finding, is_hit): (_, &dyn Fn(&Value) -> bool) = match request.operation.as_str() {
-            "DELETE" => (Finding::new(&TEMPLATE_REFERENCED, "other objects name this template"), &|_| true),
-            "UPDATE" => {
-                (at(&TEMPLATE_IMMUTABLE, ".spec", "changes, and with it what was rendered from it"), &|it| {
-                    reference.is_rendered(it)
-                })
-            }
+            "DELETE" => (
+                Finding::new(&TEMPLATE_REFERENCED, "other objects name this template"),
+                &|_| true,
+            ),
+            "UPDATE" => (
+                at(
+                    &TEMPLATE_IMMUTABLE,
+                    ".spec",
+                    "changes, and with it what was rendered from it",
+                ),
+                &|it| reference.is_rendered(it),
+            ),
             _ => (
-                at(&TEMPLATE_REPLACED, ".spec", "is not known to be what other objects were rendered from"),
+                at(
+                    &TEMPLATE_REPLACED,
+                    ".spec",
+                    "is not known to be what other objects were rendered from",
+                ),
                 &|it| reference.is_rendered(it) && it.annotation(PIN) != pin_of(subject),
             ),
         };
-        let hit = reference.referrers(subject, facts).into_iter().filter(|it| is_hit(it));
+        let hit = reference
+            .referrers(subject, facts)
+            .into_iter()
+            .filter(|it| is_hit(it));
         findings.extend(
             Some(hit.fold(finding, |finding, it| finding.hitting(&it.id(), None)))
                 .filter(|it| !it.objects.is_empty()),
         );
     }
     if request.operation == "UPDATE" {
-        if rules.templates.iter().any(|it| it.referrer.describes(subject) && it.is_rendered(old))
+        if rules
+            .templates
+            .iter()
+            .any(|it| it.referrer.describes(subject) && it.is_rendered(old))
             && changes_content(request)
         {
-            findings.push(at(&REFERRER_IMMUTABLE, ".spec", "changes after it was rendered"));
+            findings.push(at(
+                &REFERRER_IMMUTABLE,
+                ".spec",
+                "changes after it was rendered",
+            ));
         }
-        let paths = rules.immutable.iter().filter(|it| it.of.describes(subject)).flat_map(|it| &it.paths);
+        let paths = rules
+            .immutable
+            .iter()
+            .filter(|it| it.of.describes(subject))
+            .flat_map(|it| &it.paths);
         let changed = paths.filter(|path| path.find(old) != path.find(subject));
-        findings.extend(changed.map(|path| at(&IMMUTABLE_FIELD, &path.to_string(), "is declared immutable")));
+        findings.extend(
+            changed.map(|path| at(&IMMUTABLE_FIELD, &path.to_string(), "is declared immutable")),
+        );
     }
     findings
 }
 
 /// The template whose hash is to be pinned on the object of `request`.
 pub fn template_to_pin(request: &Request, rules: &Rules) -> Option<Address> {
-    rules.templates.iter().find(|it| it.referrer.describes(&request.object))?.template_of(&request.object)
+    rules
+        .templates
+        .iter()
+        .find(|it| it.referrer.describes(&request.object))?
+        .template_of(&request.object)
 }
 
 /// Pins the hash of `template` on `referrer`. A client can neither change nor remove a pin.
 pub fn pin(request: &Request, rules: &Rules, template: Option<&Value>, referrer: &mut Value) {
-    let earlier =
-        Some(request.old_object.annotation(PIN)).filter(|pin| !pin.is_empty() && !changes_content(request));
+    let earlier = Some(request.old_object.annotation(PIN))
+        .filter(|pin| !pin.is_empty() && !changes_content(request));
     // A restored backup brings the pin of a template that may be restored after it.
-    let restored =
-        Some(request.object.annotation(PIN)).filter(|pin| !pin.is_empty() && request.operation == "CREATE");
+    let restored = Some(request.object.annotation(PIN))
+        .filter(|pin| !pin.is_empty() && request.operation == "CREATE");
     let is_rendered = rules
         .templates
         .iter()
         .any(|it| it.referrer.describes(referrer) && it.is_rendered(&request.old_object));
     let template = template.filter(|_| !(is_rendered && earlier.is_some()));
-    match template.map(pin_of).or(earlier.or(restored).map(str::to_owned)) {
+    match template
+        .map(pin_of)
+        .or(earlier.or(restored).map(str::to_owned))
+    {
         Some(pin) => set(referrer, &["metadata", "annotations", PIN], pin),
         None => drop(remove(referrer, &["metadata", "annotations", PIN])),
     }
@@ -137,12 +192,21 @@ pub fn pin(request: &Request, rules: &Rules, template: Option<&Value>, referrer:
 pub fn waiting_for_pin(request: &Request, rules: &Rules, facts: &[Value]) -> Vec<Address> {
     let template = &request.object;
     let mut waiting = Vec::new();
-    for reference in rules.templates.iter().filter(|it| it.template.describes(template)) {
+    for reference in rules
+        .templates
+        .iter()
+        .filter(|it| it.template.describes(template))
+    {
         let unpinned = reference
             .referrers(template, facts)
             .into_iter()
             .filter(|it| it.annotation(PIN) != pin_of(template));
-        waiting.extend(unpinned.map(|it| reference.referrer.collection(it.namespace()).named(it.name())));
+        waiting.extend(unpinned.map(|it| {
+            reference
+                .referrer
+                .collection(it.namespace())
+                .named(it.name())
+        }));
     }
     waiting
 }

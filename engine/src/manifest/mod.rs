@@ -37,7 +37,10 @@ pub struct Error {
 impl Error {
     /// An error at `origin`, which is a file or `file:line`.
     pub fn new(origin: impl Into<String>, cause: impl fmt::Display) -> Self {
-        Self { origin: origin.into(), cause: cause.to_string() }
+        Self {
+            origin: origin.into(),
+            cause: cause.to_string(),
+        }
     }
 }
 
@@ -55,7 +58,9 @@ pub fn values(file: &str, bytes: &[u8]) -> Result<Vec<(Value, u64)>, Error> {
     // Files that were joined may each have a byte-order mark.
     let text = text(file, bytes)?.replace("\n\u{feff}", "\n");
     if let Some(mut documents) = json_stream::<Value>(&text) {
-        documents.iter_mut().for_each(|(document, _)| whole_floats_to_integers(document));
+        documents
+            .iter_mut()
+            .for_each(|(document, _)| whole_floats_to_integers(document));
         return Ok(documents);
     }
     let mut options = options();
@@ -63,20 +68,36 @@ pub fn values(file: &str, bytes: &[u8]) -> Result<Vec<(Value, u64)>, Error> {
         (MergeKeyPolicy::AsOrdinary, DuplicateKeyPolicy::PassThrough);
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
     let to_json = |(node, line): (Node, u64)| {
-        Ok((node.into_json(&text).map_err(|cause| Error::new(format!("{file}:{line}"), cause))?, line))
+        Ok((
+            node.into_json(&text)
+                .map_err(|cause| Error::new(format!("{file}:{line}"), cause))?,
+            line,
+        ))
     };
-    read_yaml(file, &text, options)?.into_iter().map(to_json).collect()
+    read_yaml(file, &text, options)?
+        .into_iter()
+        .map(to_json)
+        .collect()
 }
 
 /// The text of a file, without its byte-order mark.
 pub(crate) fn text<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Error> {
     if bytes.len() > MAX_BYTES {
-        return Err(Error::new(file, format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
+        return Err(Error::new(
+            file,
+            format!("larger than the limit of {} MiB", MAX_BYTES >> 20),
+        ));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
-        let line = text.split('\u{fffd}').next().map_or(1, |before| before.matches('\n').count() + 1);
-        return Err(Error::new(format!("{file}:{line}"), "not UTF-8 text; save the file as UTF-8"));
+        let line = text
+            .split('\u{fffd}')
+            .next()
+            .map_or(1, |before| before.matches('\n').count() + 1);
+        return Err(Error::new(
+            format!("{file}:{line}"),
+            "not UTF-8 text; save the file as UTF-8",
+        ));
     }
     Ok(text)
 }
@@ -87,7 +108,10 @@ pub fn documents<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<Vec<(T
     json_stream(&text).map_or_else(|| yaml_documents(file, &text), Ok)
 }
 
-pub(crate) fn yaml_documents<T: DeserializeOwned>(file: &str, text: &str) -> Result<Vec<(T, u64)>, Error> {
+pub(crate) fn yaml_documents<T: DeserializeOwned>(
+    file: &str,
+    text: &str,
+) -> Result<Vec<(T, u64)>, Error> {
     read_yaml(file, text, options())
 }
 
@@ -108,15 +132,27 @@ fn options() -> Options {
         }
 }
 
-fn read_yaml<T: DeserializeOwned>(file: &str, text: &str, options: Options) -> Result<Vec<(T, u64)>, Error> {
+fn read_yaml<T: DeserializeOwned>(
+    file: &str,
+    text: &str,
+    options: Options,
+) -> Result<Vec<(T, u64)>, Error> {
     match serde_saphyr::from_multiple_with_options::<Spanned<T>>(text, options) {
-        Ok(documents) => Ok(documents.into_iter().map(|it| (it.value, it.defined.line())).collect()),
+        Ok(documents) => Ok(documents
+            .into_iter()
+            .map(|it| (it.value, it.defined.line()))
+            .collect()),
         Err(error) => {
-            let origin = error.location().map_or(file.to_owned(), |at| format!("{file}:{}", at.line()));
+            let origin = error
+                .location()
+                .map_or(file.to_owned(), |at| format!("{file}:{}", at.line()));
             let mut cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             // It looks like a space, and the parser stumbles only later.
             if let Some(index) = text.lines().position(|line| line.contains('\u{a0}')) {
-                cause += &format!(" (line {} has a no-break space, which is no space to YAML)", index + 1);
+                cause += &format!(
+                    " (line {} has a no-break space, which is no space to YAML)",
+                    index + 1
+                );
             }
             Err(Error::new(origin, cause))
         }
@@ -157,12 +193,22 @@ fn whole_floats_to_integers(value: &mut Value) {
 
 /// The number as Go writes it: without a fraction if it is whole.
 pub(crate) fn json_number(float: f64) -> Value {
-    if float.fract() == 0.0 && float.abs() < i64::MAX as f64 { (float as i64).into() } else { float.into() }
+    if float.fract() == 0.0 && float.abs() < i64::MAX as f64 {
+        (float as i64).into()
+    } else {
+        float.into()
+    }
 }
 
 fn flatten(mut object: Value, origin: String, into: &mut Vec<Manifest>) -> Result<(), Error> {
-    if let Some(missing) = ["apiVersion", "kind"].into_iter().find(|key| object.text(&[key]).is_empty()) {
-        return Err(Error::new(origin, format!("not a Kubernetes manifest: it has no `{missing}`")));
+    if let Some(missing) = ["apiVersion", "kind"]
+        .into_iter()
+        .find(|key| object.text(&[key]).is_empty())
+    {
+        return Err(Error::new(
+            origin,
+            format!("not a Kubernetes manifest: it has no `{missing}`"),
+        ));
     }
     if !(object.kind().ends_with("List") && object.get("items").is_some()) {
         into.push(Manifest { object, origin });

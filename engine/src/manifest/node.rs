@@ -49,7 +49,10 @@ impl Node {
 fn merge(fields: &mut Map<String, Value>, source: Value) -> Result<(), String> {
     match source {
         Value::Object(more) => fields.extend(more),
-        Value::Array(sources) => sources.into_iter().rev().try_for_each(|source| merge(fields, source))?,
+        Value::Array(sources) => sources
+            .into_iter()
+            .rev()
+            .try_for_each(|source| merge(fields, source))?,
         _ => return Err(format!("`{MERGE}` takes a map or a list of maps")),
     }
     Ok(())
@@ -59,12 +62,16 @@ fn merge(fields: &mut Map<String, Value>, source: Value) -> Result<(), String> {
 fn string(read: String, text: &str, bytes: Range<usize>) -> Result<Value, String> {
     let is_tagged = text.get(..bytes.start).is_some_and(|before| {
         let mut words = before.split_whitespace().rev();
-        words.find(|word| !word.starts_with('&')).is_some_and(|word| word.ends_with("!!str"))
+        words
+            .find(|word| !word.starts_with('&'))
+            .is_some_and(|word| word.ends_with("!!str"))
     });
     let written = text
         .get(bytes)
         .filter(|it| !is_tagged && it.starts_with(|first: char| "+-.0123456789".contains(first)));
-    let Some(written) = written else { return Ok(read.into()) };
+    let Some(written) = written else {
+        return Ok(read.into());
+    };
     if [".inf", "-.inf", ".nan"].contains(&read.as_str()) {
         let is_numeral = written.contains(|it: char| it.is_ascii_digit());
         return if is_numeral {
@@ -73,16 +80,26 @@ fn string(read: String, text: &str, bytes: Range<usize>) -> Result<Value, String
             Err(format!("`{written}` is not a finite number"))
         };
     }
-    let number = written.contains('_').then(|| written.replace('_', "").parse::<f64>().ok()).flatten();
-    Ok(number.filter(|it| it.is_finite()).map_or(read.into(), json_number))
+    let number = written
+        .contains('_')
+        .then(|| written.replace('_', "").parse::<f64>().ok())
+        .flatten();
+    Ok(number
+        .filter(|it| it.is_finite())
+        .map_or(read.into(), json_number))
 }
 
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
         let Spanned { value, defined, .. } = Spanned::<Content>::deserialize(source)?;
-        let [start, length] = [defined.span().byte_offset(), defined.span().byte_len()]
-            .map(|it| it.and_then(|it| usize::try_from(it).ok()).unwrap_or_default());
-        Ok(Self { content: value, bytes: start..start + length })
+        let [start, length] = [defined.span().byte_offset(), defined.span().byte_len()].map(|it| {
+            it.and_then(|it| usize::try_from(it).ok())
+                .unwrap_or_default()
+        });
+        Ok(Self {
+            content: value,
+            bytes: start..start + length,
+        })
     }
 }
 
@@ -124,10 +141,14 @@ impl<'de> Visitor<'de> for AnyContent {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Content, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Content::List)
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Content::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Content, A::Error> {
-        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Content::Map)
+        std::iter::from_fn(|| entries.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Content::Map)
     }
 }

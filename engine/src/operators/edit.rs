@@ -44,7 +44,9 @@ impl Edit {
     /// Whether the field at `path`, or any below it, differs.
     pub fn touches(&self, path: &str) -> bool {
         self.0.iter().any(|(changed, _)| {
-            changed.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            changed
+                .strip_prefix(path)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         })
     }
 
@@ -59,11 +61,15 @@ impl Edit {
         let is_rescaled = live.config_is(&keys::AUTOSCALER, "true") && live.rescaled_to().is_some();
         let keeps_autoscaler = || {
             let configured = json!({"spec": {"flinkConfiguration": new["flinkConfiguration"]}});
-            live.beside(&configured).config_is(&keys::AUTOSCALER, "true")
+            live.beside(&configured)
+                .config_is(&keys::AUTOSCALER, "true")
         };
-        let class = |path: &str, is: &Value| match (path, path.strip_prefix(".flinkConfiguration.")) {
+        let class = |path: &str, is: &Value| match (path, path.strip_prefix(".flinkConfiguration."))
+        {
             (".job.autoscalerResetNonce", _) if is_rescaled && !is.is_null() => Class::Transition,
-            (_, Some(key)) if is_rescaled && keys::AUTOSCALER.contains(&key) && !keeps_autoscaler() => {
+            (_, Some(key))
+                if is_rescaled && keys::AUTOSCALER.contains(&key) && !keeps_autoscaler() =>
+            {
                 Class::Transition
             }
             (
@@ -74,20 +80,32 @@ impl Edit {
                 _,
             )
             | (".job.checkpointTriggerNonce" | ".job.autoscalerResetNonce", _) => Class::Patch,
-            (".restartNonce" | ".job.savepointRedeployNonce", _) if is.is_null() && since(8) => Class::Patch,
+            (".restartNonce" | ".job.savepointRedeployNonce", _) if is.is_null() && since(8) => {
+                Class::Patch
+            }
             (".job.savepointRedeployNonce", _) => Class::Redeploy,
-            (".job.parallelism" | ".taskManager.replicas", _) if is_reactive && since(2) => Class::Scale,
+            (".job.parallelism" | ".taskManager.replicas", _) if is_reactive && since(2) => {
+                Class::Scale
+            }
             (_, Some(key))
                 if since(2)
-                    && ["parallelism.default", "kubernetes.operator", "job.autoscaler"]
-                        .iter()
-                        .any(|it| key.starts_with(it)) =>
+                    && [
+                        "parallelism.default",
+                        "kubernetes.operator",
+                        "job.autoscaler",
+                    ]
+                    .iter()
+                    .any(|it| key.starts_with(it)) =>
             {
                 Class::Patch
             }
-            (_, Some(keys::PARALLELISM_OVERRIDES)) if scales_in_place && !is_standalone => Class::Scale,
+            (_, Some(keys::PARALLELISM_OVERRIDES)) if scales_in_place && !is_standalone => {
+                Class::Scale
+            }
             _ if since(8)
-                && ["odTemplate.apiVersion", "odTemplate.kind"].iter().any(|it| path.ends_with(it)) =>
+                && ["odTemplate.apiVersion", "odTemplate.kind"]
+                    .iter()
+                    .any(|it| path.ends_with(it)) =>
             {
                 Class::Patch
             }
@@ -102,15 +120,20 @@ impl Edit {
         let configurations = [old, new].map(|spec| &spec["flinkConfiguration"]);
         if configurations[0] != configurations[1] {
             let [old, new] = configurations.map(|it| flatten(it).into_iter().collect());
-            edit.compare(CONFIGURATION, &old, &new, &|path, [_, is]| Some(class(path, is)));
+            edit.compare(CONFIGURATION, &old, &new, &|path, [_, is]| {
+                Some(class(path, is))
+            });
         }
         edit
     }
 
     /// An edit of a FlinkCluster.
     pub fn of_cluster(old: &Value, new: &Value) -> Self {
-        let scales_in_place = old["job"].is_object() && old["taskManager"]["deploymentType"].is_string();
-        let class = |path: &str| match path.strip_prefix(".job.").map(|it| it.split('.').next().unwrap_or(it))
+        let scales_in_place =
+            old["job"].is_object() && old["taskManager"]["deploymentType"].is_string();
+        let class = |path: &str| match path
+            .strip_prefix(".job.")
+            .map(|it| it.split('.').next().unwrap_or(it))
         {
             Some(
                 "cleanupPolicy"
@@ -138,12 +161,19 @@ impl Edit {
         let is_record = |value: &Value| value.is_object() || value.is_null();
         if !(is_record(old) && is_record(new)) {
             if !(old.is_number() && old.as_f64() == new.as_f64()) {
-                self.0.extend(class(path, [old, new]).map(|class| (format!(".spec{path}"), class)));
+                self.0
+                    .extend(class(path, [old, new]).map(|class| (format!(".spec{path}"), class)));
             }
             return;
         }
-        let names = [old, new].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys());
-        for name in names.filter(|name| old[name] != new[name]).collect::<BTreeSet<_>>() {
+        let names = [old, new]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flat_map(|it| it.keys());
+        for name in names
+            .filter(|name| old[name] != new[name])
+            .collect::<BTreeSet<_>>()
+        {
             self.compare(&format!("{path}.{name}"), &old[name], &new[name], class);
         }
     }
@@ -151,20 +181,26 @@ impl Edit {
 
 /// Whether a field of an Apache spec only goes from unset to the default that lives in the operator, or back.
 fn spells_out_default(path: &str, values: [&Value; 2]) -> bool {
-    values.into_iter().filter(|value| !value.is_null()).all(|value| match path {
-        ".job.state" => value == "running",
-        ".job.upgradeMode" => value == "stateless",
-        ".jobManager.replicas" => value == 1,
-        // The mutating webhook of 1.11 to 1.14 writes these into every job.
-        ".job.args" => value.as_array().is_some_and(Vec::is_empty),
-        ".job.parallelism" => value == 0,
-        _ => false,
-    })
+    values
+        .into_iter()
+        .filter(|value| !value.is_null())
+        .all(|value| match path {
+            ".job.state" => value == "running",
+            ".job.upgradeMode" => value == "stateless",
+            ".jobManager.replicas" => value == 1,
+            // The mutating webhook of 1.11 to 1.14 writes these into every job.
+            ".job.args" => value.as_array().is_some_and(Vec::is_empty),
+            ".job.parallelism" => value == 0,
+            _ => false,
+        })
 }
 
 /// Major and minor of `v1_20` or `1.20.3`.
 pub fn flink_version(text: &str) -> Option<(u32, u32)> {
-    let mut numbers = text.trim_start_matches('v').split(['_', '.']).map(str::parse);
+    let mut numbers = text
+        .trim_start_matches('v')
+        .split(['_', '.'])
+        .map(str::parse);
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
@@ -177,9 +213,10 @@ impl View<'_> {
             below: Release::Numbered(1, below, 0),
         };
         match (metadata.get("firstDeployment"), metadata.get("metadata")) {
-            _ if metadata.is_null() && !self.record().is_null() => {
-                Span { first: Release::Numbered(0, 1, 0), ..between(0, 1) }
-            }
+            _ if metadata.is_null() && !self.record().is_null() => Span {
+                first: Release::Numbered(0, 1, 0),
+                ..between(0, 1)
+            },
             (None, Some(_)) => between(1, 2),
             (_, Some(_)) if self.object["status"]["observedGeneration"].is_null() => between(2, 8),
             (_, Some(_)) => between(8, 10),

@@ -24,12 +24,31 @@ pub(crate) struct Hazard {
 }
 
 impl Hazard {
-    pub const fn new(rule: Rule, when: When, message: &'static str, hits: fn(&View<'_>) -> bool) -> Self {
-        Self { rule, when, message, hits: Some(hits), restarts: false, settings: &[] }
+    pub const fn new(
+        rule: Rule,
+        when: When,
+        message: &'static str,
+        hits: fn(&View<'_>) -> bool,
+    ) -> Self {
+        Self {
+            rule,
+            when,
+            message,
+            hits: Some(hits),
+            restarts: false,
+            settings: &[],
+        }
     }
 
     pub const fn general(rule: Rule, when: When, message: &'static str) -> Self {
-        Self { rule, when, message, hits: None, restarts: false, settings: &[] }
+        Self {
+            rule,
+            when,
+            message,
+            hits: None,
+            restarts: false,
+            settings: &[],
+        }
     }
 
     pub const fn restarting(mut self) -> Self {
@@ -70,12 +89,18 @@ pub(crate) struct NeededKind {
     pub otherwise: &'static str,
 }
 
-const NEWER_THAN_KNOWN: Rule =
-    warning("release-newer", "Read its release notes. Every check that needs no table was done.");
-const UNIDENTIFIED: Rule =
-    warning("release-unknown", "Name the releases with --from-release and --to-release.");
-const DOUBTFUL: Rule =
-    warning("release-doubtful", "If that is wrong, name the releases with --from-release and --to-release.");
+const NEWER_THAN_KNOWN: Rule = warning(
+    "release-newer",
+    "Read its release notes. Every check that needs no table was done.",
+);
+const UNIDENTIFIED: Rule = warning(
+    "release-unknown",
+    "Name the releases with --from-release and --to-release.",
+);
+const DOUBTFUL: Rule = warning(
+    "release-doubtful",
+    "If that is wrong, name the releases with --from-release and --to-release.",
+);
 const IMAGE_UNCHANGED: Rule = error(
     "image-unchanged",
     "Give the new release's image: a tag or digest in your values is kept. If this image is right, name its release with --to-release.",
@@ -84,7 +109,10 @@ const CRDS_LAG: Rule = warning(
     "crds-lag",
     "Install the CRDs of the operator's release: kubectl flink upgrade -f CRDS. Helm never updates them.",
 );
-const CRDS_WOULD_LAG: Rule = error("crds-would-lag", "Add the CRDs of the operator's release to the target.");
+const CRDS_WOULD_LAG: Rule = error(
+    "crds-would-lag",
+    "Add the CRDs of the operator's release to the target.",
+);
 
 /// One family's change of release.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,19 +131,39 @@ pub struct Move {
 impl Move {
     /// The change from `before` to `target`, if the target holds anything of this family.
     pub fn between(family: Family, before: &Side<'_>, target: &Side<'_>) -> Option<Self> {
-        let new = target.operators.iter().find(|operator| operator.family == family);
-        let same = |old: &&Operator| old.family == family && new.is_none_or(|new| new.address == old.address);
-        let old =
-            before.operators.iter().find(same).or(before.operators.iter().find(|old| old.family == family));
+        let new = target
+            .operators
+            .iter()
+            .find(|operator| operator.family == family);
+        let same = |old: &&Operator| {
+            old.family == family && new.is_none_or(|new| new.address == old.address)
+        };
+        let old = before
+            .operators
+            .iter()
+            .find(same)
+            .or(before.operators.iter().find(|old| old.family == family));
         let span = |side: &Side<'_>, operator: Option<&Operator>| {
-            let named = side.stated.or(operator.and_then(|operator| operator.release));
-            named.map(Span::only).or_else(|| family.fingerprint(side.crds.iter().copied()))
+            let named = side
+                .stated
+                .or(operator.and_then(|operator| operator.release));
+            named
+                .map(Span::only)
+                .or_else(|| family.fingerprint(side.crds.iter().copied()))
         };
         if new.is_none() && !target.crds.iter().any(|crd| crd.group == family.group()) {
             return None;
         }
-        let (from, to) = (span(before, old).unwrap_or(Span::ANY), span(target, new).unwrap_or(Span::ANY));
-        Some(Self { family, from, to, moves_operator: new.is_some() })
+        let (from, to) = (
+            span(before, old).unwrap_or(Span::ANY),
+            span(target, new).unwrap_or(Span::ANY),
+        );
+        Some(Self {
+            family,
+            from,
+            to,
+            moves_operator: new.is_some(),
+        })
     }
 
     /// Whether the change meets `when`; `None` if that depends on a release that isn't known exactly.
@@ -133,10 +181,18 @@ impl Move {
 
     /// The hazards of the change. Without `jobs`, every one that applies is a warning.
     /// `after` is the installation as it will be.
-    pub fn findings(&self, before: &Side<'_>, after: &Side<'_>, jobs: Option<&[Job]>) -> Vec<Finding> {
+    pub fn findings(
+        &self,
+        before: &Side<'_>,
+        after: &Side<'_>,
+        jobs: Option<&[Job]>,
+    ) -> Vec<Finding> {
         let table = self.family.table();
-        let mut findings: Vec<_> =
-            table.hazards.iter().flat_map(|hazard| self.hazard(hazard, after, jobs)).collect();
+        let mut findings: Vec<_> = table
+            .hazards
+            .iter()
+            .flat_map(|hazard| self.hazard(hazard, after, jobs))
+            .collect();
         if self.to.first > table.newest {
             let message = format!(
                 "{} is newer than {}, the last release whose hazards are known",
@@ -147,19 +203,38 @@ impl Move {
         if self.moves_operator && !(self.from.is_exact() && self.to.is_exact()) {
             findings.push(Finding::new(
                 &UNIDENTIFIED,
-                format!("no label or image tag names both releases: from {} to {}", self.from, self.to),
+                format!(
+                    "no label or image tag names both releases: from {} to {}",
+                    self.from, self.to
+                ),
             ));
         }
         findings.extend(self.doubts(before, after));
         let lagging = self.family.lagging(before);
-        let will_lag = self.family.lagging(after).into_iter().filter(|message| !lagging.contains(message));
-        findings
-            .extend(will_lag.map(|message| Finding::new(&CRDS_WOULD_LAG, format!("afterwards, {message}"))));
-        findings.extend(lagging.iter().map(|message| Finding::new(&CRDS_LAG, message)));
+        let will_lag = self
+            .family
+            .lagging(after)
+            .into_iter()
+            .filter(|message| !lagging.contains(message));
+        findings.extend(
+            will_lag.map(|message| Finding::new(&CRDS_WOULD_LAG, format!("afterwards, {message}"))),
+        );
+        findings.extend(
+            lagging
+                .iter()
+                .map(|message| Finding::new(&CRDS_LAG, message)),
+        );
         if self.moves_operator && !after.crds.is_empty() {
             for needed in table.kinds.iter().filter(|it| it.since <= self.to.first) {
-                if !after.crds.iter().any(|crd| crd.group == table.group && crd.kind == needed.kind) {
-                    let message = format!("{} has no CRD, so {} {}", needed.kind, self.to, needed.otherwise);
+                if !after
+                    .crds
+                    .iter()
+                    .any(|crd| crd.group == table.group && crd.kind == needed.kind)
+                {
+                    let message = format!(
+                        "{} has no CRD, so {} {}",
+                        needed.kind, self.to, needed.otherwise
+                    );
                     findings.push(Finding::new(&needed.rule, message));
                 }
             }
@@ -174,17 +249,30 @@ impl Move {
         if !self.moves_operator || after.stated.is_some() {
             return findings;
         }
-        for new in after.operators.iter().filter(|operator| operator.family == self.family) {
-            let about = |rule, message| Finding::new(rule, message).at(None, &new.address.to_string());
-            let old = before.operators.iter().find(|old| old.address == new.address);
-            let keeps_image = old.is_some_and(|old| old.image == new.image && old.labelled != new.labelled);
+        for new in after
+            .operators
+            .iter()
+            .filter(|operator| operator.family == self.family)
+        {
+            let about =
+                |rule, message| Finding::new(rule, message).at(None, &new.address.to_string());
+            let old = before
+                .operators
+                .iter()
+                .find(|old| old.address == new.address);
+            let keeps_image =
+                old.is_some_and(|old| old.image == new.image && old.labelled != new.labelled);
             // A tag that moves may well bring the new release.
-            let is_pinned = new.image.contains('@') || !matches!(parts_of(&new.image).1, "" | "latest");
+            let is_pinned =
+                new.image.contains('@') || !matches!(parts_of(&new.image).1, "" | "latest");
             match (new.labelled, new.tagged, new.release) {
                 (Some(chart), tagged, _) if keeps_image && is_pinned && tagged != Some(chart) => {
                     findings.push(about(
                         &IMAGE_UNCHANGED,
-                        format!("gets the chart of {chart}, but keeps the image {}", new.image),
+                        format!(
+                            "gets the chart of {chart}, but keeps the image {}",
+                            new.image
+                        ),
                     ));
                 }
                 (Some(chart), Some(tagged), Some(release)) if chart != tagged => {
@@ -211,19 +299,25 @@ impl Move {
         if applies.is_none() {
             finding.message += " (this may not apply: the releases are not known exactly)";
         }
-        if let Some(key) =
-            hazard.settings.iter().find(|key| after.objects.iter().any(|object| sets(object, key)))
+        if let Some(key) = hazard
+            .settings
+            .iter()
+            .find(|key| after.objects.iter().any(|object| sets(object, key)))
         {
             finding.severity = Severity::Warning;
             finding.message +=
                 &format!(" (the operator's configuration sets {key}: check that it covers these)");
         }
         let Some(jobs) = jobs.filter(|_| hazard.hits.is_some()) else {
-            return vec![Finding { severity: Severity::Warning, ..finding }];
+            return vec![Finding {
+                severity: Severity::Warning,
+                ..finding
+            }];
         };
         let mut by_crd = crate::report::Findings::default();
         let hit = jobs.iter().filter(|job| {
-            job.kind.family() == self.family && job.exposed_to.iter().any(|it| it == hazard.rule.name)
+            job.kind.family() == self.family
+                && job.exposed_to.iter().any(|it| it == hazard.rule.name)
         });
         by_crd.extend(hit.map(|job| finding.clone().about(&job.crd()).hitting(&job.id(), None)));
         by_crd.into()
@@ -233,10 +327,13 @@ impl Move {
 impl Family {
     /// Says of each operator that is newer than the CRDs that it is.
     pub fn lagging(self, side: &Side<'_>) -> Vec<String> {
-        let Some(crds) = self.fingerprint(side.crds.iter().copied()) else { return Vec::new() };
+        let Some(crds) = self.fingerprint(side.crds.iter().copied()) else {
+            return Vec::new();
+        };
         let ahead = |operator: &Operator| {
-            let release =
-                operator.release.filter(|release| operator.family == self && *release >= crds.below)?;
+            let release = operator
+                .release
+                .filter(|release| operator.family == self && *release >= crds.below)?;
             let name = &operator.address;
             Some(format!(
                 "the operator {}/{} is {release}, but the CRDs are those of {crds}: fields that it writes are dropped",
@@ -254,7 +351,10 @@ fn sets(object: &Value, key: &str) -> bool {
         .filter(|_| object.kind() == "ConfigMap")
         .into_iter()
         .flat_map(|data| data.values());
-    files.filter_map(Value::as_str).flat_map(str::lines).any(|line| line.trim_start().starts_with(key))
+    files
+        .filter_map(Value::as_str)
+        .flat_map(str::lines)
+        .any(|line| line.trim_start().starts_with(key))
 }
 
 /// Whether the jobs that `finding` hits must be stopped before the new operator sees them.

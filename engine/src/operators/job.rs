@@ -26,11 +26,17 @@ pub enum Kind {
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 3] = [Self::FlinkDeployment, Self::FlinkSessionJob, Self::FlinkCluster];
+    pub const ALL: [Self; 3] = [
+        Self::FlinkDeployment,
+        Self::FlinkSessionJob,
+        Self::FlinkCluster,
+    ];
 
     /// Recognises a kind.
     pub fn of(group: &str, kind: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|it| it.name() == kind && it.family().group() == group)
+        Self::ALL
+            .into_iter()
+            .find(|it| it.name() == kind && it.family().group() == group)
     }
 
     fn name(self) -> &'static str {
@@ -43,7 +49,11 @@ impl Kind {
 
     /// The family that it belongs to.
     pub fn family(self) -> Family {
-        if self == Self::FlinkCluster { Family::FlinkCluster } else { Family::Apache }
+        if self == Self::FlinkCluster {
+            Family::FlinkCluster
+        } else {
+            Family::Apache
+        }
     }
 
     /// The name of its CRD.
@@ -200,12 +210,24 @@ impl Job {
 
     /// Sums up a job's object, with the defaults of whichever of `operators` runs it.
     pub fn under(object: &Value, operators: &[Operator]) -> Option<Self> {
-        let watching: Vec<_> = operators.iter().filter(|operator| operator.watches(object)).collect();
+        let watching: Vec<_> = operators
+            .iter()
+            .filter(|operator| operator.watches(object))
+            .collect();
         let operator = <[_; 1]>::try_from(watching).ok().map(|[only]| only);
         let version = flink_version(object.text(&["spec", "flinkVersion"]));
         let defaults = operator.and_then(|operator| operator.defaults(object.namespace(), version));
-        let job = Self::over(object, &Settings { defaults, ..Settings::NONE })?;
-        Some(Self { operator: operator.map(|operator| operator.address.clone()), ..job })
+        let job = Self::over(
+            object,
+            &Settings {
+                defaults,
+                ..Settings::NONE
+            },
+        )?;
+        Some(Self {
+            operator: operator.map(|operator| operator.address.clone()),
+            ..job
+        })
     }
 
     /// Sums up a later state of its object, or its other colour, in the same surroundings.
@@ -223,31 +245,48 @@ impl Job {
     }
 
     fn over(object: &Value, inherited: &Settings) -> Option<Self> {
-        let kind =
-            Kind::of(object.group(), object.kind()).filter(|_| object.label(apache::CANARY) != "true")?;
+        let kind = Kind::of(object.group(), object.kind())
+            .filter(|_| object.label(apache::CANARY) != "true")?;
         let view = apache::View::over(object, inherited);
-        let exposed =
-            kind.family().table().hazards.iter().filter(|hazard| hazard.hits.is_some_and(|hits| hits(&view)));
+        let exposed = kind
+            .family()
+            .table()
+            .hazards
+            .iter()
+            .filter(|hazard| hazard.hits.is_some_and(|hits| hits(&view)));
         let mut job = Self {
             kind,
             address: Address::new(object.text(&["apiVersion"]), &kind.plural())
                 .within(object.namespace())
                 .named(object.name()),
             uid: object.uid().to_owned(),
-            generation: object["metadata"]["generation"].as_i64().unwrap_or_default(),
-            role: if object["spec"]["job"].is_object() { Role::Application } else { Role::SessionCluster },
+            generation: object["metadata"]["generation"]
+                .as_i64()
+                .unwrap_or_default(),
+            role: if object["spec"]["job"].is_object() {
+                Role::Application
+            } else {
+                Role::SessionCluster
+            },
             parent: None,
             state: State::New,
             stateful: false,
             savepoint_dir: None,
             can_savepoint: false,
             flink_id: None,
-            rest: Rest { service: String::new(), port: 8081, tls: false },
+            rest: Rest {
+                service: String::new(),
+                port: 8081,
+                tls: false,
+            },
             last_savepoint: None,
             no_restart: None,
             exposed_to: exposed.map(|hazard| hazard.rule.name.to_owned()).collect(),
             owner: Owner::of(object),
-            settings: Settings { stated: view.decisive_settings(), ..inherited.clone() },
+            settings: Settings {
+                stated: view.decisive_settings(),
+                ..inherited.clone()
+            },
             flink_version: flink_version(object.text(&["spec", "flinkVersion"])),
             savepoint_format: None,
             operator: None,
@@ -270,8 +309,14 @@ impl Job {
 
     /// `namespace/name`.
     pub fn id(&self) -> String {
-        let Address { namespace, name, .. } = &self.address;
-        if namespace.is_empty() { name.clone() } else { format!("{namespace}/{name}") }
+        let Address {
+            namespace, name, ..
+        } = &self.address;
+        if namespace.is_empty() {
+            name.clone()
+        } else {
+            format!("{namespace}/{name}")
+        }
     }
 
     /// `plural.group` of its CRD.
@@ -281,7 +326,11 @@ impl Job {
 
     /// The name of the cluster whose pods run it.
     pub fn cluster(&self) -> &str {
-        if let Role::SessionJob(cluster) = &self.role { cluster } else { &self.address.name }
+        if let Role::SessionJob(cluster) = &self.role {
+            cluster
+        } else {
+            &self.address.name
+        }
     }
 
     /// Takes over what a session job has from its cluster.
@@ -295,8 +344,9 @@ impl Job {
 
     /// Takes the defaults that its operator has now.
     pub fn follow(&mut self, operators: &[Operator]) {
-        if let Some(operator) =
-            operators.iter().find(|operator| self.operator.as_ref() == Some(&operator.address))
+        if let Some(operator) = operators
+            .iter()
+            .find(|operator| self.operator.as_ref() == Some(&operator.address))
         {
             self.settings.defaults = operator.defaults(&self.address.namespace, self.flink_version);
             self.follow_settings();
@@ -305,7 +355,9 @@ impl Job {
 
     /// Takes from the configuration of its running Flink what no spec says.
     pub fn confirm(&mut self, running: &Flat) {
-        let Settings { stated, cluster, .. } = &self.settings;
+        let Settings {
+            stated, cluster, ..
+        } = &self.settings;
         let mut confirmed = settings::decisive(running);
         confirmed.retain(|key, _| !stated.contains_key(key) && !cluster.contains_key(key));
         self.settings.confirmed = confirmed;
@@ -322,7 +374,10 @@ impl Job {
     /// The format of the savepoints that we take. No setting shows whether a job of Flink 2 has asynchronous state.
     pub fn format(&self) -> SavepointFormat {
         let backend = self.settings.get(&settings::BACKEND).unwrap_or_default();
-        let chosen = self.settings.get(&apache::keys::SAVEPOINT_FORMAT).and_then(SavepointFormat::named);
+        let chosen = self
+            .settings
+            .get(&apache::keys::SAVEPOINT_FORMAT)
+            .and_then(SavepointFormat::named);
         match chosen.or(self.savepoint_format) {
             _ if backend.to_lowercase().contains("forst") => SavepointFormat::Native,
             Some(format) => format,
@@ -334,10 +389,19 @@ impl Job {
 
 /// Gives each session job what it has from its cluster.
 pub fn link_session_jobs(jobs: &mut [Job]) {
-    let is_cluster = |job: &&Job| job.kind == Kind::FlinkDeployment && job.role == Role::SessionCluster;
-    let clusters: HashMap<_, _> = jobs.iter().filter(is_cluster).map(|job| (job.id(), job.clone())).collect();
-    for job in jobs.iter_mut().filter(|job| job.kind == Kind::FlinkSessionJob) {
-        if let Some(cluster) = clusters.get(&format!("{}/{}", job.address.namespace, job.cluster())) {
+    let is_cluster =
+        |job: &&Job| job.kind == Kind::FlinkDeployment && job.role == Role::SessionCluster;
+    let clusters: HashMap<_, _> = jobs
+        .iter()
+        .filter(is_cluster)
+        .map(|job| (job.id(), job.clone()))
+        .collect();
+    for job in jobs
+        .iter_mut()
+        .filter(|job| job.kind == Kind::FlinkSessionJob)
+    {
+        if let Some(cluster) = clusters.get(&format!("{}/{}", job.address.namespace, job.cluster()))
+        {
             job.join(cluster);
         }
     }
@@ -403,13 +467,20 @@ impl Ticket {
     /// A merge patch of the spec that puts back what the request overwrote.
     pub fn undo(&self) -> Value {
         let mut spec = json!({"job": self.settings, "flinkConfiguration": self.configuration});
-        spec.as_object_mut().into_iter().for_each(|parts| parts.retain(|_, part| part.is_object()));
+        spec.as_object_mut()
+            .into_iter()
+            .for_each(|parts| parts.retain(|_, part| part.is_object()));
         spec
     }
 
     /// The ticket of a job that the try `attempt` starts again, with its own settings back in its spec.
     pub fn resumed(self, attempt: &str) -> Self {
-        Self { settings: json!({}), configuration: Value::Null, resumed_by: Some(attempt.to_owned()), ..self }
+        Self {
+            settings: json!({}),
+            configuration: Value::Null,
+            resumed_by: Some(attempt.to_owned()),
+            ..self
+        }
     }
 
     /// A merge patch that puts the ticket on an object, or without one takes it off.
@@ -420,7 +491,11 @@ impl Ticket {
 
 /// Whether two paths name the same savepoint. Flink writes `file:/x` for `file:///x`.
 pub fn same_savepoint(left: &str, right: &str) -> bool {
-    let bare = |path| str::trim_start_matches(path, "file:").trim_end_matches("/_metadata").trim_matches('/');
+    let bare = |path| {
+        str::trim_start_matches(path, "file:")
+            .trim_end_matches("/_metadata")
+            .trim_matches('/')
+    };
     bare(left) == bare(right)
 }
 

@@ -15,7 +15,8 @@ use serde_json::Value;
 
 pub use self::hazard::{Move, all_hazards, forces_restart};
 pub use self::job::{
-    Job, Kind, Progress, Rest, Role, SavepointFormat, State, Ticket, link_session_jobs, same_savepoint,
+    Job, Kind, Progress, Rest, Role, SavepointFormat, State, Ticket, link_session_jobs,
+    same_savepoint,
 };
 pub use self::operator::{Operator, Watch};
 pub use self::release::{Release, Span};
@@ -98,15 +99,25 @@ impl Family {
 
     /// The releases that ship CRDs like these, if the family's main CRD is among them.
     pub fn fingerprint<'a>(self, crds: impl IntoIterator<Item = &'a Crd>) -> Option<Span> {
-        let crds: Vec<_> = crds.into_iter().filter(|crd| crd.group == self.group()).collect();
+        let crds: Vec<_> = crds
+            .into_iter()
+            .filter(|crd| crd.group == self.group())
+            .collect();
         crds.iter().find(|crd| {
-            matches!(Kind::of(&crd.group, &crd.kind), Some(Kind::FlinkDeployment | Kind::FlinkCluster))
+            matches!(
+                Kind::of(&crd.group, &crd.kind),
+                Some(Kind::FlinkDeployment | Kind::FlinkCluster)
+            )
         })?;
         let marks = self.table().marks;
-        let newest = marks.iter().rposition(|(_, mark)| crds.iter().any(|crd| mark.is_on(crd)))?;
+        let newest = marks
+            .iter()
+            .rposition(|(_, mark)| crds.iter().any(|crd| mark.is_on(crd)))?;
         Some(Span {
             first: marks[newest].0,
-            below: marks.get(newest + 1).map_or(Release::Future, |(next, _)| *next),
+            below: marks
+                .get(newest + 1)
+                .map_or(Release::Future, |(next, _)| *next),
         })
     }
 }
@@ -133,14 +144,24 @@ pub struct Side<'a> {
 impl<'a> Side<'a> {
     /// This side with `target` written over it. An upgrade deletes nothing.
     pub fn overlaid(&self, target: &Side<'a>) -> Side<'a> {
-        let crds = self.crds.iter().filter(|old| target.crds.iter().all(|new| new.name != old.name));
-        let operators =
-            self.operators.iter().filter(|old| target.operators.iter().all(|new| new.address != old.address));
+        let crds = self
+            .crds
+            .iter()
+            .filter(|old| target.crds.iter().all(|new| new.name != old.name));
+        let operators = self.operators.iter().filter(|old| {
+            target
+                .operators
+                .iter()
+                .all(|new| new.address != old.address)
+        });
         let is_same = |old: &Value, new: &Value| {
             (old.name(), old.kind()) == (new.name(), new.kind())
                 && (old.kind().starts_with("Cluster") || old.namespace() == new.namespace())
         };
-        let objects = self.objects.iter().filter(|old| !target.objects.iter().any(|new| is_same(old, new)));
+        let objects = self
+            .objects
+            .iter()
+            .filter(|old| !target.objects.iter().any(|new| is_same(old, new)));
         Side {
             crds: crds.chain(&target.crds).copied().collect(),
             operators: operators.chain(&target.operators).cloned().collect(),

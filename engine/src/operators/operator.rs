@@ -53,35 +53,52 @@ impl Watch {
     /// A selector with sets is taken to match.
     fn takes(&self, object: &Value) -> bool {
         let label = |key: &str| object["metadata"]["labels"][key.trim()].as_str();
-        let holds = |term: &str| match (term.split_once("!="), term.split_once('='), term.strip_prefix('!')) {
+        let holds = |term: &str| match (
+            term.split_once("!="),
+            term.split_once('='),
+            term.strip_prefix('!'),
+        ) {
             (Some((key, value)), ..) => label(key) != Some(value.trim()),
             (_, Some((key, value)), _) => label(key) == Some(value.trim_start_matches('=').trim()),
             (.., Some(key)) => label(key).is_none(),
             _ => term.is_empty() || label(term).is_some(),
         };
-        let is_selected = self.labels.contains('(') || self.labels.split(',').map(str::trim).all(holds);
+        let is_selected =
+            self.labels.contains('(') || self.labels.split(',').map(str::trim).all(holds);
         is_selected
-            && (self.namespaces.is_empty() || self.namespaces.iter().any(|name| name == object.namespace()))
+            && (self.namespaces.is_empty()
+                || self
+                    .namespaces
+                    .iter()
+                    .any(|name| name == object.namespace()))
     }
 }
 
 /// The repository and the tag of an image.
 pub(super) fn parts_of(image: &str) -> (&str, &str) {
     let named = image.split('@').next().unwrap_or_default();
-    named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((named, ""))
+    named
+        .rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .unwrap_or((named, ""))
 }
 
 impl Operator {
     /// Recognises an operator's Deployment.
     pub fn of(deployment: &Value) -> Option<Self> {
         let pod = deployment.at(&["spec", "template", "spec"]);
-        let recognise =
-            |container| match (apache::runs_in(container), flinkcluster::runs_in(deployment, container)) {
-                (true, _) => Some((Family::Apache, container)),
-                (_, true) => Some((Family::FlinkCluster, container)),
-                _ => None,
-            };
-        let containers = pod.list(&["containers"]).iter().filter(|_| deployment.kind() == "Deployment");
+        let recognise = |container| match (
+            apache::runs_in(container),
+            flinkcluster::runs_in(deployment, container),
+        ) {
+            (true, _) => Some((Family::Apache, container)),
+            (_, true) => Some((Family::FlinkCluster, container)),
+            _ => None,
+        };
+        let containers = pod
+            .list(&["containers"])
+            .iter()
+            .filter(|_| deployment.kind() == "Deployment");
         let (family, container) = containers.into_iter().find_map(recognise)?;
         let image = container.text(&["image"]);
         let (repository, tag) = parts_of(image);
@@ -97,21 +114,28 @@ impl Operator {
         };
         // Apache's published charts tag the image with a commit, and a company numbers its own image as it likes.
         let is_makers = !repository.contains('/')
-            || family.table().repositories.iter().any(|known| repository.ends_with(known));
+            || family
+                .table()
+                .repositories
+                .iter()
+                .any(|known| repository.ends_with(known));
         let release = match tagged {
             Some(_) if is_makers => tagged,
             _ => labelled.or(tagged.filter(|release| family.has_released(*release))),
         };
         Some(Self {
             family,
-            address: Address::deployments().within(deployment.namespace()).named(deployment.name()),
+            address: Address::deployments()
+                .within(deployment.namespace())
+                .named(deployment.name()),
             release,
             image: image.to_owned(),
             tagged,
             labelled,
             replicas: deployment["spec"]["replicas"].as_u64().unwrap_or(1),
             ready: deployment["status"]["readyReplicas"].as_u64().unwrap_or(0),
-            service_account: filled(pod.text(&["serviceAccountName"])).unwrap_or("default".to_owned()),
+            service_account: filled(pod.text(&["serviceAccountName"]))
+                .unwrap_or("default".to_owned()),
             helm_release: filled(deployment.annotation("meta.helm.sh/release-name")),
             owner: Owner::of(deployment),
             watch,
@@ -122,19 +146,31 @@ impl Operator {
 
     /// The ConfigMaps that hold its configuration.
     pub fn config_maps(&self) -> Vec<Address> {
-        let names = self.volumes.iter().filter_map(|volume| volume["name"].as_str());
-        names.map(|name| Address::core("configmaps").within(&self.address.namespace).named(name)).collect()
+        let names = self
+            .volumes
+            .iter()
+            .filter_map(|volume| volume["name"].as_str());
+        names
+            .map(|name| {
+                Address::core("configmaps")
+                    .within(&self.address.namespace)
+                    .named(name)
+            })
+            .collect()
     }
 
     /// Reads its configuration, if all of its ConfigMaps are among `found`.
     pub fn configure(&mut self, found: &[Value]) {
         let read = |volume: &Value| {
-            let config_map = found.iter().find(|config_map| volume["name"] == config_map.name())?;
+            let config_map = found
+                .iter()
+                .find(|config_map| volume["name"] == config_map.name())?;
             apache::defaults::read(volume, config_map)
         };
         let files: Option<Vec<_>> = self.volumes.iter().map(read).collect();
-        self.config =
-            files.filter(|files| !files.is_empty()).map(|files| files.into_iter().flatten().collect());
+        self.config = files
+            .filter(|files| !files.is_empty())
+            .map(|files| files.into_iter().flatten().collect());
         if let Some(config) = &self.config {
             apache::defaults::narrow(&mut self.watch, config);
         }
@@ -143,7 +179,11 @@ impl Operator {
     /// Whether it looks for the CRD of `kind` when it starts, and never again.
     pub fn needs_at_start(&self, kind: &str) -> bool {
         let knows = |since| self.release.is_none_or(|release| since <= release);
-        self.family.table().kinds.iter().any(|needed| needed.kind == kind && knows(needed.since))
+        self.family
+            .table()
+            .kinds
+            .iter()
+            .any(|needed| needed.kind == kind && knows(needed.since))
     }
 
     /// Whether it may be the one that acts on `object`.
@@ -151,7 +191,15 @@ impl Operator {
         object.group() == self.family.group() && self.watch.takes(object)
     }
 
-    pub(super) fn defaults(&self, namespace: &str, flink_version: Option<(u32, u32)>) -> Option<Flat> {
-        Some(apache::defaults::of_job(self.config.as_ref()?, namespace, flink_version))
+    pub(super) fn defaults(
+        &self,
+        namespace: &str,
+        flink_version: Option<(u32, u32)>,
+    ) -> Option<Flat> {
+        Some(apache::defaults::of_job(
+            self.config.as_ref()?,
+            namespace,
+            flink_version,
+        ))
     }
 }

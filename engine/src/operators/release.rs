@@ -33,15 +33,30 @@ impl std::str::FromStr for Release {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let bare = text.trim_start_matches("gcp-").trim_start_matches("flink-operator-");
+        let bare = text
+            .trim_start_matches("gcp-")
+            .trim_start_matches("flink-operator-");
         let is_last_of_gcp = |tag: &str| bare != text && tag.strip_prefix("gcp-") == Some(bare);
-        if let Some(position) = GCP_TAGS.iter().position(|tag| *tag == bare || is_last_of_gcp(tag)) {
+        if let Some(position) = GCP_TAGS
+            .iter()
+            .position(|tag| *tag == bare || is_last_of_gcp(tag))
+        {
             return Ok(Self::Gcp(position as u8));
         }
-        let numbers =
-            text.trim_start_matches("spotify-").trim_start_matches("release-").trim_start_matches('v');
-        let numbers = numbers.split(['-', '+', '_']).next().unwrap_or_default().split('.');
-        match numbers.map(str::parse).collect::<Result<Vec<_>, _>>().as_deref() {
+        let numbers = text
+            .trim_start_matches("spotify-")
+            .trim_start_matches("release-")
+            .trim_start_matches('v');
+        let numbers = numbers
+            .split(['-', '+', '_'])
+            .next()
+            .unwrap_or_default()
+            .split('.');
+        match numbers
+            .map(str::parse)
+            .collect::<Result<Vec<_>, _>>()
+            .as_deref()
+        {
             Ok(&[major, minor, patch]) => Ok(Self::Numbered(major, minor, patch)),
             _ => Err("a release reads like 1.15.0, v0.6.0, v1beta1-9 or gcp-0.2.1".to_owned()),
         }
@@ -51,7 +66,9 @@ impl std::str::FromStr for Release {
 impl fmt::Display for Release {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Gcp(position) => out.write_str(GCP_TAGS.get(usize::from(*position)).unwrap_or(&"gcp")),
+            Self::Gcp(position) => {
+                out.write_str(GCP_TAGS.get(usize::from(*position)).unwrap_or(&"gcp"))
+            }
             Self::Numbered(major, minor, patch) => write!(out, "{major}.{minor}.{patch}"),
             Self::Future => out.write_str("a future release"),
         }
@@ -69,11 +86,17 @@ pub struct Span {
 
 impl Span {
     /// Any release.
-    pub const ANY: Self = Self { first: Release::Gcp(0), below: Release::Future };
+    pub const ANY: Self = Self {
+        first: Release::Gcp(0),
+        below: Release::Future,
+    };
 
     /// `first` and all later ones.
     pub const fn since(first: Release) -> Self {
-        Self { first, below: Release::Future }
+        Self {
+            first,
+            below: Release::Future,
+        }
     }
 
     /// Just this release.
@@ -108,7 +131,10 @@ impl fmt::Display for Span {
         match *self {
             Self::ANY => out.write_str("an unknown release"),
             span if span.is_exact() => write!(out, "{}", span.first),
-            Self { first, below: Release::Future } => write!(out, "{first} or later"),
+            Self {
+                first,
+                below: Release::Future,
+            } => write!(out, "{first} or later"),
             Self { first, below } => write!(out, "{first} or later, before {below}"),
         }
     }

@@ -6,7 +6,10 @@ use crate::report::{Finding, Severity, rules};
 
 impl Plan {
     fn findings_about<'a>(&'a self, crd: &'a str) -> impl Iterator<Item = &'a Finding> {
-        self.report.findings.iter().filter(move |finding| finding.crd.as_deref() == Some(crd))
+        self.report
+            .findings
+            .iter()
+            .filter(move |finding| finding.crd.as_deref() == Some(crd))
     }
 
     /// Whether the write of a CRD could harm some object, even if it harmed none when the plan was made.
@@ -18,7 +21,9 @@ impl Plan {
 
     /// The paths of this CRD that are waived to be dropped.
     pub fn waived_paths<'a>(&'a self, crd: &'a str) -> Vec<&'a str> {
-        let waived = self.findings_about(crd).filter(|it| it.is(&rules::PRUNED) && it.waived.is_some());
+        let waived = self
+            .findings_about(crd)
+            .filter(|it| it.is(&rules::PRUNED) && it.waived.is_some());
         waived.map(Finding::path).collect()
     }
 
@@ -30,14 +35,20 @@ impl Plan {
         };
         // Between two CRDs other than the plan's, the same field may be spelled another way.
         let was_waived = |object: &String| {
-            same_rule().filter(|known| known.waived.is_some()).any(|known| {
-                let fields = finding.fields.get(object).zip(known.fields.get(object));
-                known.objects.contains(object)
-                    && (known.path == finding.path || fields.is_some_and(|(now, then)| now.is_subset(then)))
-            })
+            same_rule()
+                .filter(|known| known.waived.is_some())
+                .any(|known| {
+                    let fields = finding.fields.get(object).zip(known.fields.get(object));
+                    known.objects.contains(object)
+                        && (known.path == finding.path
+                            || fields.is_some_and(|(now, then)| now.is_subset(then)))
+                })
         };
         let at_waived_version = |known: &Finding| {
-            self.waivers.accept(&Finding { version: known.version.clone(), ..finding.clone() })
+            self.waivers.accept(&Finding {
+                version: known.version.clone(),
+                ..finding.clone()
+            })
         };
         finding.severity == Severity::Warning
             || self.waivers.accept(finding)
@@ -47,6 +58,7 @@ impl Plan {
 
     /// Whether the plan says that an absent field reads differently afterwards, as it does when a default changes.
     pub(super) fn changes_default(&self, crd: &str, path: &str) -> bool {
-        self.findings_about(crd).any(|it| it.is(&rules::CHANGED) && path.starts_with(it.path()))
+        self.findings_about(crd)
+            .any(|it| it.is(&rules::CHANGED) && path.starts_with(it.path()))
     }
 }

@@ -42,14 +42,18 @@ pub fn judge(
         return done("ran to its end meanwhile");
     }
     if decision.outcome == Outcome::Restarted {
-        return if now.state == State::Running { done("restarted") } else { not_running() };
+        return if now.state == State::Running {
+            done("restarted")
+        } else {
+            not_running()
+        };
     }
     let is_edited = decision.is_edited(now);
     match (&known.state, before) {
         (State::Stopped, _) if !is_edited => still_stopped(known, now),
         (State::Running, Some(before)) => {
-            let is_redeployed =
-                after.flink_id != before.flink_id || shares_none(&before.workloads, &after.workloads);
+            let is_redeployed = after.flink_id != before.flink_id
+                || shares_none(&before.workloads, &after.workloads);
             let is_running = now.state == State::Running;
             if is_edited && (is_redeployed || !is_running) {
                 done("someone edited it meanwhile")
@@ -59,7 +63,8 @@ pub fn judge(
                 done("its autoscaler rescaled it meanwhile")
             } else if is_redeployed {
                 Progress::Failed(
-                    "the operator has restarted it: its job ID or its JobManager changed".to_owned(),
+                    "the operator has restarted it: its job ID or its JobManager changed"
+                        .to_owned(),
                 )
             } else {
                 same_job(now, before, after)
@@ -74,10 +79,18 @@ fn shares_none(was: &[String], is: &[String]) -> bool {
 }
 
 fn still_stopped(known: &Job, now: &Job) -> Progress<String> {
-    let has = |path: &str| now.last_savepoint.as_ref().is_some_and(|last| same_savepoint(path, last));
+    let has = |path: &str| {
+        now.last_savepoint
+            .as_ref()
+            .is_some_and(|last| same_savepoint(path, last))
+    };
     match &known.last_savepoint {
-        _ if now.state == State::Running => Progress::Failed("it was stopped, and now runs".to_owned()),
-        Some(path) if !has(path) => Progress::Failed(format!("its status has lost the savepoint {path}")),
+        _ if now.state == State::Running => {
+            Progress::Failed("it was stopped, and now runs".to_owned())
+        }
+        Some(path) if !has(path) => {
+            Progress::Failed(format!("its status has lost the savepoint {path}"))
+        }
         _ => Progress::Done("still stopped".to_owned()),
     }
 }
@@ -108,7 +121,8 @@ impl Decision {
     /// Whether the operator has come to find fault with a job that was well, and that nobody has changed.
     /// It goes on showing such a job as running.
     pub fn has_new_error(&self, now: &Job) -> bool {
-        let was_well = matches!(self.job.state, State::Running | State::Stopped) && !self.job.has_error;
+        let was_well =
+            matches!(self.job.state, State::Running | State::Stopped) && !self.job.has_error;
         was_well && now.has_error && !now.is_being_deleted && !self.is_edited(now)
     }
 }

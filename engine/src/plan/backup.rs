@@ -73,7 +73,13 @@ impl<'a> Comparison<'a> {
             _ if old.converts_by_webhook || new.converts_by_webhook => return None,
             _ => new.version_to_read()?,
         };
-        Some(Self { plan, old, new, converters: conversion.and_then(both_ways), version })
+        Some(Self {
+            plan,
+            old,
+            new,
+            converters: conversion.and_then(both_ways),
+            version,
+        })
     }
 
     /// Where the objects are listed afterwards.
@@ -99,16 +105,26 @@ impl<'a> Comparison<'a> {
             counted
         };
         // A run that was interrupted has not come to every object.
-        let own_edits =
-            i64::from(counted(&expected) != counted(saved) && counted(&self.converted(now)) == counted(now));
-        let generation = |object: &Value| object["metadata"]["generation"].as_i64().unwrap_or_default();
-        (expected, generation(now) > generation(saved).saturating_add(own_edits))
+        let own_edits = i64::from(
+            counted(&expected) != counted(saved) && counted(&self.converted(now)) == counted(now),
+        );
+        let generation = |object: &Value| {
+            object["metadata"]["generation"]
+                .as_i64()
+                .unwrap_or_default()
+        };
+        (
+            expected,
+            generation(now) > generation(saved).saturating_add(own_edits),
+        )
     }
 
     /// `object` without what the new CRD can't hold.
     fn held(&self, mut object: Value) -> Value {
-        let storage =
-            self.new.storage().filter(|_| !self.new.converts_by_webhook || self.converters.is_some());
+        let storage = self
+            .new
+            .storage()
+            .filter(|_| !self.new.converts_by_webhook || self.converters.is_some());
         for version in storage.into_iter().chain(self.new.version(self.version)) {
             version.schema.prune(&mut object);
         }
@@ -128,18 +144,29 @@ impl<'a> Comparison<'a> {
     /// Compares one object.
     pub fn of(&self, saved: &Value, now: &Value) -> Difference {
         let mut difference = Difference::default();
-        let Some((was, is)) = self.old.version(saved.version()).zip(self.new.version(self.version)) else {
+        let Some((was, is)) = self
+            .old
+            .version(saved.version())
+            .zip(self.new.version(self.version))
+        else {
             return difference;
         };
         let (expected, is_edited) = self.expected(saved, now);
         let now = content(self.with_status_of(&expected, now));
         for loss in loss::between(&was.schema, &content(expected), &is.schema, &now) {
             let finding = loss.finding(&self.old.name, &was.name, &saved.id());
-            if self.plan.accepts(&finding) || self.plan.changes_default(&self.old.name, &loss.spelled) {
+            if self.plan.accepts(&finding)
+                || self.plan.changes_default(&self.old.name, &loss.spelled)
+            {
                 continue;
             }
             let is_doubtful = is_edited || loss.spelled.starts_with(".status");
-            if is_doubtful { &mut difference.edited } else { &mut difference.lost }.push(finding);
+            if is_doubtful {
+                &mut difference.edited
+            } else {
+                &mut difference.lost
+            }
+            .push(finding);
         }
         difference
     }
@@ -147,21 +174,38 @@ impl<'a> Comparison<'a> {
     /// What a rollback owes one object, whether or not its loss was waived.
     pub fn lost(&self, saved: &Value, now: &Value) -> Option<Lost> {
         let (expected, is_edited) = self.expected(saved, now);
-        let kept = if is_edited { expected.clone() } else { self.with_status_of(&expected, now) };
+        let kept = if is_edited {
+            expected.clone()
+        } else {
+            self.with_status_of(&expected, now)
+        };
         let (mut whole, mut kept) = (expected, self.held(kept));
         if let Some([_, back]) = &self.converters {
             kept["metadata"] = whole["metadata"].clone();
-            back.catch_up(&mut whole, true).and(back.catch_up(&mut kept, true)).ok()?;
+            back.catch_up(&mut whole, true)
+                .and(back.catch_up(&mut kept, true))
+                .ok()?;
         }
         let schema = &self.old.version(saved.version())?.schema;
         let [whole, mut kept] = [whole, kept].map(content);
         schema.prune(&mut kept);
         // A value that stands in a lost one's place may be somebody's edit, so only what is absent is put back.
-        let absent = loss::between(schema, &whole, schema, &kept).into_iter().filter(|loss| !loss.is_changed);
+        let absent = loss::between(schema, &whole, schema, &kept)
+            .into_iter()
+            .filter(|loss| !loss.is_changed);
         let fields: BTreeSet<_> = absent.map(|loss| loss.path.to_string()).collect();
         let mut entries = stash::complement(&kept, &whole);
         entries.retain(Entry::only_adds);
-        let address = self.old.objects()?.within(saved.namespace()).named(saved.name());
-        (!fields.is_empty()).then(|| Lost { address, uid: saved.uid().to_owned(), fields, entries })
+        let address = self
+            .old
+            .objects()?
+            .within(saved.namespace())
+            .named(saved.name());
+        (!fields.is_empty()).then(|| Lost {
+            address,
+            uid: saved.uid().to_owned(),
+            fields,
+            entries,
+        })
     }
 }

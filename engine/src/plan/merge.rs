@@ -52,11 +52,16 @@ impl Installers {
     /// Those, our webhook, and whoever created one of these Deployments or CRDs.
     pub fn of<'a>(live: impl IntoIterator<Item = &'a Value>) -> Self {
         let owns_identity = |entry: &&Value| {
-            ["f:selector", "f:group"].iter().any(|it| entry["fieldsV1"]["f:spec"].get(it).is_some())
+            ["f:selector", "f:group"]
+                .iter()
+                .any(|it| entry["fieldsV1"]["f:spec"].get(it).is_some())
         };
-        let workloads =
-            live.into_iter().filter(|it| matches!(it.kind(), "Deployment" | "CustomResourceDefinition"));
-        let creators = workloads.flat_map(|it| it.list(&["metadata", "managedFields"])).filter(owns_identity);
+        let workloads = live
+            .into_iter()
+            .filter(|it| matches!(it.kind(), "Deployment" | "CustomResourceDefinition"));
+        let creators = workloads
+            .flat_map(|it| it.list(&["metadata", "managedFields"]))
+            .filter(owns_identity);
         Self(
             creators
                 .map(|entry| entry.text(&["manager"]))
@@ -90,7 +95,9 @@ impl Installers {
             .iter()
             .filter(|entry| entry["subresource"] != "status")
         {
-            if self.0.contains(entry.text(&["manager"])) == of_installers && entry["fieldsV1"].is_object() {
+            if self.0.contains(entry.text(&["manager"])) == of_installers
+                && entry["fieldsV1"].is_object()
+            {
                 json_patch::merge(&mut fields, &entry["fieldsV1"]);
             }
         }
@@ -107,7 +114,9 @@ impl Installers {
         let (ours, theirs) = (self.fields(live, true), self.fields(live, false));
         for section in ["labels", "annotations"] {
             let owns = |fields: &Value, key: &str| {
-                fields["f:metadata"][format!("f:{section}")].get(format!("f:{key}")).is_some()
+                fields["f:metadata"][format!("f:{section}")]
+                    .get(format!("f:{key}"))
+                    .is_some()
             };
             if let Some(Value::Object(entries)) = manifest["metadata"].get_mut(section) {
                 entries.retain(|key, _| owns(&ours, key) || !owns(&theirs, key));
@@ -132,30 +141,44 @@ impl Installers {
         // Another's conversion stanza stays whole, even if the target spells out its own.
         let is_recorded = !live.list(&["metadata", "managedFields"]).is_empty();
         let conversion = live.at(&["spec", "conversion"]);
-        let set_by_another = theirs.at(&["f:spec", "f:conversion"]).get("f:strategy").is_some();
+        let set_by_another = theirs
+            .at(&["f:spec", "f:conversion"])
+            .get("f:strategy")
+            .is_some();
         if conversion["strategy"] == "Webhook"
             && (set_by_another || (!is_recorded && target["spec"]["conversion"].is_null()))
         {
             set(&mut merged, &["spec", "conversion"], conversion.clone());
-        } else if conversion.is_object() && target.at(&["spec", "conversion", "strategy"]) != "Webhook" {
+        } else if conversion.is_object()
+            && target.at(&["spec", "conversion", "strategy"]) != "Webhook"
+        {
             remove(&mut merged, &["spec", "conversion"]);
         }
         // A stale record would make a later `kubectl apply` put the old release's fields back or leave ours.
         if remove(&mut merged, &["metadata", "annotations", LAST_APPLIED]).is_some()
             || !live.annotation(LAST_APPLIED).is_empty()
         {
-            let recorded = serde_json::from_str::<Value>(live.annotation(LAST_APPLIED)).map(as_manifest);
+            let recorded =
+                serde_json::from_str::<Value>(live.annotation(LAST_APPLIED)).map(as_manifest);
             let record = if recorded.is_ok_and(|it| it == *target) {
                 live.annotation(LAST_APPLIED).to_owned()
             } else {
                 format!("{target}\n")
             };
             if record.len() < LAST_APPLIED_BYTES {
-                set(&mut merged, &["metadata", "annotations", LAST_APPLIED], record);
+                set(
+                    &mut merged,
+                    &["metadata", "annotations", LAST_APPLIED],
+                    record,
+                );
             }
         }
         for key in ["uid", "resourceVersion"] {
-            set(&mut merged, &["metadata", key], live["metadata"][key].clone());
+            set(
+                &mut merged,
+                &["metadata", key],
+                live["metadata"][key].clone(),
+            );
         }
         if let Some(status) = live.get("status") {
             merged["status"] = status.clone();
@@ -187,19 +210,29 @@ fn is_blank(value: &Value) -> bool {
 fn graft(into: &mut Value, live: &Value, owned: &Value) {
     for (step, below) in owned.as_object().into_iter().flatten() {
         match (step.split_once(':'), &mut *into) {
-            (Some(("f", name)), Value::Object(fields)) => graft_field(fields, name, &live[name], below),
+            (Some(("f", name)), Value::Object(fields)) => {
+                graft_field(fields, name, &live[name], below)
+            }
             (Some((kind @ ("k" | "v"), key)), Value::Array(items)) => {
-                let Ok(key) = serde_json::from_str::<Value>(key) else { continue };
+                let Ok(key) = serde_json::from_str::<Value>(key) else {
+                    continue;
+                };
                 // The target may leave a key, such as a port's protocol, to its default.
                 let has_key = |item: &Value| match key.as_object().filter(|_| kind == "k") {
-                    Some(key) => key.iter().all(|(name, value)| item.get(name).is_none_or(|it| it == value)),
+                    Some(key) => key
+                        .iter()
+                        .all(|(name, value)| item.get(name).is_none_or(|it| it == value)),
                     None => *item == key,
                 };
-                let Some(theirs) = live.list(&[]).iter().find(|item| has_key(item)) else { continue };
+                let Some(theirs) = live.list(&[]).iter().find(|item| has_key(item)) else {
+                    continue;
+                };
                 match items.iter_mut().find(|item| has_key(item)) {
                     Some(ours) => graft(ours, theirs, below),
                     // An item that another only edited goes with the release that brought it.
-                    None if is_blank(below) || below.get(".").is_some() => items.push(theirs.clone()),
+                    None if is_blank(below) || below.get(".").is_some() => {
+                        items.push(theirs.clone())
+                    }
                     None => {}
                 }
             }
@@ -218,7 +251,11 @@ fn graft_field(fields: &mut Map<String, Value>, name: &str, live: &Value, owned:
             fields.insert(name.to_owned(), live.clone());
         }
         _ => {
-            let mut part = if live.is_array() { Value::Array(Vec::new()) } else { Value::Object(Map::new()) };
+            let mut part = if live.is_array() {
+                Value::Array(Vec::new())
+            } else {
+                Value::Object(Map::new())
+            };
             graft(&mut part, live, owned);
             if !is_blank(&part) {
                 fields.insert(name.to_owned(), part);
@@ -241,7 +278,10 @@ fn keep_unowned_metadata(merged: &mut Value, live: &Value, ours: &Value) {
     }
     for section in ["finalizers", "ownerReferences"] {
         // Whoever added a finalizer still has work to do, and an owner still has its claim.
-        if let (Some(value), None) = (live["metadata"].get(section), merged["metadata"].get(section)) {
+        if let (Some(value), None) = (
+            live["metadata"].get(section),
+            merged["metadata"].get(section),
+        ) {
             set(merged, &["metadata", section], value.clone());
         }
     }

@@ -139,17 +139,26 @@ impl Migration {
 
     /// Its converter, from those rules.
     pub fn converter<'a>(&self, rules: &'a Rules) -> Result<Converter<'a>, convert::Error> {
-        rules.chain(&self.route.crd).along(&self.route).ok_or_else(|| self.no_route())
+        rules
+            .chain(&self.route.crd)
+            .along(&self.route)
+            .ok_or_else(|| self.no_route())
     }
 
     /// The CRD under which it rewrites objects.
     pub fn wide_crd(&self, live: &Value, target: &Value) -> Result<Value, convert::Error> {
-        Ok(self.converter(&self.rules()?)?.wide_crd(&self.route, live, target))
+        Ok(self
+            .converter(&self.rules()?)?
+            .wide_crd(&self.route, live, target))
     }
 
     /// The CRDs whose manifests apply afterwards, newest first.
     pub fn accepted(&self) -> Vec<&Value> {
-        self.lenient.then_some(&self.old).into_iter().chain(&self.earlier).collect()
+        self.lenient
+            .then_some(&self.old)
+            .into_iter()
+            .chain(&self.earlier)
+            .collect()
     }
 
     /// Whether, under `target`, the status is written apart.
@@ -226,19 +235,27 @@ impl Plan {
     pub fn applier_of<'a>(&'a self, write: &'a Write) -> Option<&'a str> {
         match &write.live {
             Some(live) => self.installers.applier_of(live),
-            None => self.writes.iter().find_map(|other| self.installers.applier_of(other.live.as_ref()?)),
+            None => self
+                .writes
+                .iter()
+                .find_map(|other| self.installers.applier_of(other.live.as_ref()?)),
         }
     }
 
     /// The migration of the write at this position.
     pub fn migration_of(&self, write: usize) -> Option<&Migration> {
-        self.migrations.iter().find(|migration| migration.write == write)
+        self.migrations
+            .iter()
+            .find(|migration| migration.write == write)
     }
 
     /// The positions of the writes that replace a CRD.
     pub fn replaced_crds(&self) -> Vec<usize> {
-        let replaces = |write: &Write| write.changes && write.live.as_ref().is_some_and(crate::crd::is_crd);
-        (0..self.writes.len()).filter(|index| replaces(&self.writes[*index])).collect()
+        let replaces =
+            |write: &Write| write.changes && write.live.as_ref().is_some_and(crate::crd::is_crd);
+        (0..self.writes.len())
+            .filter(|index| replaces(&self.writes[*index]))
+            .collect()
     }
 
     /// Changes when anything that the approver saw would, but not with statuses, nor with who is planning.
@@ -246,23 +263,49 @@ impl Plan {
         let writes = self.writes.iter().map(|write| {
             let live = write.live.as_ref();
             // Whether a conversion stanza stays depends on who wrote it.
-            let conversion = live
-                .map(|it| self.installers.merge(&write.target, it)["spec"]["conversion"]["strategy"].clone());
-            json!([write.target, live.map(|it| self.installers.manifest_of(it)), conversion])
+            let conversion = live.map(|it| {
+                self.installers.merge(&write.target, it)["spec"]["conversion"]["strategy"].clone()
+            });
+            json!([
+                write.target,
+                live.map(|it| self.installers.manifest_of(it)),
+                conversion
+            ])
         });
-        let jobs = self.jobs.iter().map(|it| json!([it.job.uid, it.job.generation, it.outcome, it.restart]));
-        let decisive =
-            self.report.findings.iter().filter(|it| it.severity == Severity::Error || it.waived.is_some());
+        let jobs = self
+            .jobs
+            .iter()
+            .map(|it| json!([it.job.uid, it.job.generation, it.outcome, it.restart]));
+        let decisive = self
+            .report
+            .findings
+            .iter()
+            .filter(|it| it.severity == Severity::Error || it.waived.is_some());
         digest(&json!([
             writes.collect::<Vec<_>>(),
             jobs.collect::<Vec<_>>(),
-            decisive.map(|it| json!([it.rule, it.crd, it.path, it.objects])).collect::<Vec<_>>(),
-            self.helm.as_ref().map(|helm| (&helm.release, helm.revision, &helm.rendered)),
+            decisive
+                .map(|it| json!([it.rule, it.crd, it.path, it.objects]))
+                .collect::<Vec<_>>(),
+            self.helm
+                .as_ref()
+                .map(|helm| (&helm.release, helm.revision, &helm.rendered)),
             (&self.moves, self.savepoints, self.mode),
-            (&self.stale_operators, &self.removals, &self.aims, &self.put_back),
+            (
+                &self.stale_operators,
+                &self.removals,
+                &self.aims,
+                &self.put_back
+            ),
             self.migrations
                 .iter()
-                .map(|it| (&it.route, &it.rules, it.lenient, &it.earlier, &it.flink_versions))
+                .map(|it| (
+                    &it.route,
+                    &it.rules,
+                    it.lenient,
+                    &it.earlier,
+                    &it.flink_versions
+                ))
                 .collect::<Vec<_>>(),
         ]))
     }

@@ -9,13 +9,18 @@ use crate::operators::Kind;
 
 /// Whether `object` registers admission webhooks.
 pub fn registers_hooks(object: &Value) -> bool {
-    matches!(object.kind(), "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration")
+    matches!(
+        object.kind(),
+        "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration"
+    )
 }
 
 /// Whether a webhook's `rule` is about jobs of `group` alone, without naming the group, as that of Apache's 0.1.0 is.
 pub fn names_only_jobs(rule: &Value, group: &str) -> bool {
     let is_job = |plural: &&str| {
-        Kind::ALL.iter().any(|kind| kind.family().group() == group && kind.plural() == *plural)
+        Kind::ALL
+            .iter()
+            .any(|kind| kind.family().group() == group && kind.plural() == *plural)
     };
     rule.texts(&["apiGroups"]) == ["*"] && rule.texts(&["resources"]).iter().all(is_job)
 }
@@ -36,7 +41,11 @@ impl Aim {
         if !registers_hooks(configuration) || configuration.name() == names::NAMESPACE {
             return;
         }
-        let hooks = configuration.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
+        let hooks = configuration
+            .get_mut("webhooks")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten();
         // An exact hook would no longer see such a manifest at all.
         let rules = hooks
             .filter(|hook| hook["matchPolicy"] != "Exact")

@@ -9,14 +9,18 @@ use crate::report::rules::{error, warning};
 use crate::report::{Finding, Findings, Rule, Severity};
 
 /// A job must restart, and that can't be done safely.
-pub const CANNOT_RESTART: Rule =
-    error("cannot-restart", "Remove the cause, or suspend or delete the job yourself, then plan again.");
+pub const CANNOT_RESTART: Rule = error(
+    "cannot-restart",
+    "Remove the cause, or suspend or delete the job yourself, then plan again.",
+);
 const SESSION_RESTARTS: Rule = error(
     "session-restarts",
     "Stop its jobs with savepoints, waive this finding, and submit them again afterwards.",
 );
-const UNHEALTHY: Rule =
-    warning("job-unhealthy", "Nothing is done to it. Look at it before you blame the upgrade.");
+const UNHEALTHY: Rule = warning(
+    "job-unhealthy",
+    "Nothing is done to it. Look at it before you blame the upgrade.",
+);
 const NO_SAVEPOINT_DIR: Rule = warning("no-savepoint-dir", "Give the job a savepoint directory.");
 
 /// What happens to a job.
@@ -91,20 +95,26 @@ pub fn restarts(
     findings: &mut Vec<Finding>,
 ) -> Vec<Decision> {
     let moves_operator = moves.iter().any(|it| it.moves_operator);
-    let forcing = by_object(findings, |finding| moves_operator && forces_restart(finding));
+    let forcing = by_object(findings, |finding| {
+        moves_operator && forces_restart(finding)
+    });
     let own_need = |job: &Job| match forcing.get(&(job.crd(), job.id())) {
         _ if wishes.owed.contains(&job.uid) => {
             Some((Restart::Owed, "an unfinished run stopped it".to_owned()))
         }
         Some(message) => Some((Restart::Across, message.clone())),
-        None => {
-            wishes.restart.contains(&job.uid).then(|| (Restart::After, "--restart asks for it".to_owned()))
-        }
+        None => wishes
+            .restart
+            .contains(&job.uid)
+            .then(|| (Restart::After, "--restart asks for it".to_owned())),
     };
     let is_apache_cluster =
         |job: &&Job| job.kind == Kind::FlinkDeployment && job.role == Role::SessionCluster;
-    let clusters: HashMap<_, _> =
-        jobs.iter().filter(is_apache_cluster).filter_map(|it| Some((it.id(), own_need(it)?.0))).collect();
+    let clusters: HashMap<_, _> = jobs
+        .iter()
+        .filter(is_apache_cluster)
+        .filter_map(|it| Some((it.id(), own_need(it)?.0)))
+        .collect();
     let mut found = Findings::default();
     let mut decide = |job: Job| {
         let with_cluster = clusters.get(&format!("{}/{}", job.address.namespace, job.cluster()));
@@ -114,7 +124,11 @@ pub fn restarts(
             .map(|when| (*when, "its session cluster restarts".to_owned()))
             .or_else(|| own_need(&job));
         let mut note = |rule, message: String| {
-            found.add(Finding::new(rule, message).about(&job.crd()).hitting(&job.id(), None))
+            found.add(
+                Finding::new(rule, message)
+                    .about(&job.crd())
+                    .hitting(&job.id(), None),
+            )
         };
         let is_bystander = wishes.bystanders.contains(&job.uid) && need.is_none();
         let (outcome, reason, restart) = match (need, &job.state) {
@@ -124,19 +138,25 @@ pub fn restarts(
             {
                 note(
                     &SESSION_RESTARTS,
-                    "the operator restarts this session cluster, and knows nothing of its jobs".to_owned(),
+                    "the operator restarts this session cluster, and knows nothing of its jobs"
+                        .to_owned(),
                 );
                 (Outcome::Restarted, reason, None)
             }
             (Some((when, reason)), state)
-                if when == Restart::Owed || matches!(state, State::Running | State::Unhealthy(_)) =>
+                if when == Restart::Owed
+                    || matches!(state, State::Running | State::Unhealthy(_)) =>
             {
                 if let Some(obstacle) = obstacle(&job, when, moves) {
                     note(&CANNOT_RESTART, format!("must restart, but {obstacle}"));
                 }
                 (Outcome::Restarted, reason, Some(when))
             }
-            _ if is_bystander => (Outcome::Untouched, "belongs to another operator".to_owned(), None),
+            _ if is_bystander => (
+                Outcome::Untouched,
+                "belongs to another operator".to_owned(),
+                None,
+            ),
             (_, State::Running) => {
                 if wishes.savepoints && job.stateful && !job.can_savepoint {
                     note(
@@ -162,7 +182,13 @@ pub fn restarts(
                 is_bystander,
             };
         }
-        Decision { job, outcome, reason, restart, is_bystander }
+        Decision {
+            job,
+            outcome,
+            reason,
+            restart,
+            is_bystander,
+        }
     };
     let decisions = jobs.into_iter().map(&mut decide).collect();
     findings.extend(Vec::from(found));
@@ -170,9 +196,9 @@ pub fn restarts(
 }
 
 fn obstacle(job: &Job, when: Restart, moves: &[Move]) -> Option<String> {
-    let target = moves
-        .iter()
-        .find(|it| it.family == Family::FlinkCluster && it.moves_operator && job.kind == Kind::FlinkCluster);
+    let target = moves.iter().find(|it| {
+        it.family == Family::FlinkCluster && it.moves_operator && job.kind == Kind::FlinkCluster
+    });
     match &job.state {
         _ if when != Restart::Owed
             && target.is_some_and(|it| it.to.lies_in(flinkcluster::RESTORES) != Some(true)) =>
@@ -184,7 +210,9 @@ fn obstacle(job: &Job, when: Restart, moves: &[Move]) -> Option<String> {
         _ if job.is_rolled_back => {
             Some("it would start with a spec that the operator has rolled back".to_owned())
         }
-        _ if job.stateful && !job.can_savepoint => Some("it has state and no savepoint directory".to_owned()),
+        _ if job.stateful && !job.can_savepoint => {
+            Some("it has state and no savepoint directory".to_owned())
+        }
         _ => job.no_restart.clone(),
     }
 }
@@ -200,13 +228,22 @@ pub fn block(decisions: &mut [Decision], findings: &[Finding]) {
 }
 
 /// For each CRD and object, the first of the `wanted` findings that hits it.
-fn by_object(findings: &[Finding], wanted: impl Fn(&Finding) -> bool) -> HashMap<(String, String), String> {
+fn by_object(
+    findings: &[Finding],
+    wanted: impl Fn(&Finding) -> bool,
+) -> HashMap<(String, String), String> {
     let mut messages = HashMap::new();
     for finding in findings.iter().rev().filter(|finding| wanted(finding)) {
-        let message = format!("{} {}", finding.path(), finding.message).trim_start().to_owned();
+        let message = format!("{} {}", finding.path(), finding.message)
+            .trim_start()
+            .to_owned();
         let crd = finding.crd.clone().unwrap_or_default();
-        messages
-            .extend(finding.objects.iter().map(|object| ((crd.clone(), object.clone()), message.clone())));
+        messages.extend(
+            finding
+                .objects
+                .iter()
+                .map(|object| ((crd.clone(), object.clone()), message.clone())),
+        );
     }
     messages
 }

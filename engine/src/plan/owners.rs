@@ -30,14 +30,20 @@ impl Installers {
 /// `created`, which we made in place of `old`, with the fields that others than `installers` had there theirs again.
 /// The next rollout would otherwise take them for ours, and drop them. `None` if that changes nothing.
 pub fn inherited(created: &Value, old: &Value, installers: &Installers) -> Option<Value> {
-    let is_anothers =
-        |entry: &&Value| entry["subresource"].is_null() && !installers.includes(entry.text(&["manager"]));
+    let is_anothers = |entry: &&Value| {
+        entry["subresource"].is_null() && !installers.includes(entry.text(&["manager"]))
+    };
     let mut all = entries(created).to_vec();
     for theirs in entries(old).iter().filter(is_anothers) {
-        let ours = all.iter_mut().find(|entry| is_of(entry, names::NAMESPACE, "Update"))?;
+        let ours = all
+            .iter_mut()
+            .find(|entry| is_of(entry, names::NAMESPACE, "Update"))?;
         let given = split_off(&mut ours["fieldsV1"], &outline(&theirs["fieldsV1"]));
         let (manager, operation) = (theirs.text(&["manager"]), theirs.text(&["operation"]));
-        match all.iter_mut().find(|entry| is_of(entry, manager, operation)) {
+        match all
+            .iter_mut()
+            .find(|entry| is_of(entry, manager, operation))
+        {
             _ if given == json!({}) => {}
             Some(entry) => json_patch::merge(&mut entry["fieldsV1"], &given),
             None => {
@@ -58,14 +64,20 @@ fn outline(owned: &Value) -> Value {
     let fields: Map<_, _> = fields
         .filter_map(|(key, below)| Some((key.strip_prefix("f:")?.to_owned(), outline(below))))
         .collect();
-    if fields.is_empty() { Value::Null } else { fields.into() }
+    if fields.is_empty() {
+        Value::Null
+    } else {
+        fields.into()
+    }
 }
 
 /// `stored` with the fields of `manifest` that we own given to `heir`; `None` if that changes nothing.
 /// The spec of a CRD goes to nobody: it is read back in another form, so it would conflict with every other tool.
 pub fn handed_over(stored: &Value, manifest: &Value, heir: Option<&str>) -> Option<Value> {
     let mut all = entries(stored).to_vec();
-    let ours = all.iter_mut().find(|entry| is_of(entry, names::NAMESPACE, "Update"))?;
+    let ours = all
+        .iter_mut()
+        .find(|entry| is_of(entry, names::NAMESPACE, "Update"))?;
     if is_crd(stored) {
         remove(ours, &["fieldsV1", "f:spec"]);
     }
@@ -88,10 +100,14 @@ pub fn handed_over(stored: &Value, manifest: &Value, heir: Option<&str>) -> Opti
 /// Takes out of `owned`, and returns, the fields that `manifest` has. A list goes whole.
 fn split_off(owned: &mut Value, manifest: &Value) -> Value {
     let mut given = Map::new();
-    let Some(fields) = owned.as_object_mut() else { return given.into() };
+    let Some(fields) = owned.as_object_mut() else {
+        return given.into();
+    };
     for (name, value) in manifest.as_object().into_iter().flatten() {
         let key = format!("f:{name}");
-        let Some(mut below) = fields.remove(&key) else { continue };
+        let Some(mut below) = fields.remove(&key) else {
+            continue;
+        };
         if !value.is_object() || below == json!({}) {
             given.insert(key, below);
             continue;
@@ -100,7 +116,10 @@ fn split_off(owned: &mut Value, manifest: &Value) -> Value {
         if part != json!({}) {
             given.insert(key.clone(), part);
         }
-        if below.as_object().is_some_and(|left| left.keys().any(|key| key != ".")) {
+        if below
+            .as_object()
+            .is_some_and(|left| left.keys().any(|key| key != "."))
+        {
             fields.insert(key, below);
         }
     }

@@ -9,12 +9,16 @@ use crate::operators::Progress;
 
 fn containers(deployment: &Value) -> impl Iterator<Item = &Value> {
     let pod = deployment.at(&["spec", "template", "spec"]);
-    pod.list(&["initContainers"]).iter().chain(pod.list(&["containers"]))
+    pod.list(&["initContainers"])
+        .iter()
+        .chain(pod.list(&["containers"]))
 }
 
 /// The images of a Deployment.
 pub fn images(deployment: &Value) -> BTreeSet<&str> {
-    containers(deployment).map(|container| container.text(&["image"])).collect()
+    containers(deployment)
+        .map(|container| container.text(&["image"]))
+        .collect()
 }
 
 /// A pod that is scheduled and pulls as the Deployment's would, with `pull_secrets` beside its own. Its command does
@@ -25,12 +29,16 @@ pub fn pod(deployment: &Value, service_account: Option<&str>, pull_secrets: &[Va
     let metadata = deployment.at(&["spec", "template", "metadata"]);
     let mut labels = metadata["labels"].clone();
     set(&mut labels, &["kubectl-flink.dev/probe"], "image");
-    let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
+    let mut annotations = metadata["annotations"]
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
     // These name containers that the probe doesn't have.
     annotations.retain(|key, _| !key.starts_with("container."));
     let pull_secrets = [template.list(&["imagePullSecrets"]), pull_secrets].concat();
     let mut seen = BTreeSet::new();
-    let distinct = containers(deployment).filter(|container| seen.insert(container.text(&["image"])));
+    let distinct =
+        containers(deployment).filter(|container| seen.insert(container.text(&["image"])));
     let containers = distinct.enumerate().map(|(index, container)| {
         let little = json!({"cpu": "10m", "memory": "32Mi"});
         json!({
@@ -42,7 +50,10 @@ pub fn pod(deployment: &Value, service_account: Option<&str>, pull_secrets: &[Va
             "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
         })
     });
-    let user = template["securityContext"]["runAsUser"].as_u64().filter(|user| *user > 0).unwrap_or(65532);
+    let user = template["securityContext"]["runAsUser"]
+        .as_u64()
+        .filter(|user| *user > 0)
+        .unwrap_or(65532);
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -73,8 +84,10 @@ pub fn pulled(pod: &Value) -> Progress<()> {
     let statuses = pod.list(&["status", "containerStatuses"]);
     let mut waits_for = statuses.is_empty().then(|| {
         let conditions = pod.list(&["status", "conditions"]).iter();
-        let messages: Vec<_> =
-            conditions.map(|it| it.text(&["message"])).filter(|it| !it.is_empty()).collect();
+        let messages: Vec<_> = conditions
+            .map(|it| it.text(&["message"]))
+            .filter(|it| !it.is_empty())
+            .collect();
         format!("the probe pod has not started {}", messages.join("; "))
     });
     for status in statuses {
@@ -92,7 +105,9 @@ pub fn pulled(pod: &Value) -> Progress<()> {
             }
             // These come only after the pull.
             "RunContainerError" | "CreateContainerError" | "CreateContainerConfigError" => {}
-            _ if status.text(&["imageID"]).is_empty() => waits_for = Some(format!("{image} is being pulled")),
+            _ if status.text(&["imageID"]).is_empty() => {
+                waits_for = Some(format!("{image} is being pulled"))
+            }
             _ => {}
         }
     }

@@ -133,17 +133,21 @@ enum Phase {
 impl Plan {
     fn phase(&self, write: &Write) -> Phase {
         let object = &write.target;
-        let is_ours =
-            |other: &Write| is_crd(&other.target) && other.target["spec"]["group"] == object.group();
+        let is_ours = |other: &Write| {
+            is_crd(&other.target) && other.target["spec"]["group"] == object.group()
+        };
         match object.kind() {
             _ if is_crd(object) => Phase::Crd,
             "Namespace" if write.live.is_none() => Phase::Prerequisite,
             "Secret"
-                if write.live.is_none() && object.text(&["type"]).starts_with("kubernetes.io/docker") =>
+                if write.live.is_none()
+                    && object.text(&["type"]).starts_with("kubernetes.io/docker") =>
             {
                 Phase::Prerequisite
             }
-            "Deployment" | "StatefulSet" | "DaemonSet" if object.group() == "apps" => Phase::Operator,
+            "Deployment" | "StatefulSet" | "DaemonSet" if object.group() == "apps" => {
+                Phase::Operator
+            }
             "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" | "APIService" => {
                 Phase::Dependent
             }
@@ -153,11 +157,15 @@ impl Plan {
     }
 
     fn writes_where(&self, wanted: impl Fn(&Write) -> bool) -> Vec<usize> {
-        (0..self.writes.len()).filter(|index| wanted(&self.writes[*index])).collect()
+        (0..self.writes.len())
+            .filter(|index| wanted(&self.writes[*index]))
+            .collect()
     }
 
     fn jobs_where(&self, wanted: impl Fn(&Decision) -> bool) -> Vec<usize> {
-        (0..self.jobs.len()).filter(|index| wanted(&self.jobs[*index])).collect()
+        (0..self.jobs.len())
+            .filter(|index| wanted(&self.jobs[*index]))
+            .collect()
     }
 
     fn apply(&self, phase: Phase, what: &str) -> Step {
@@ -165,12 +173,19 @@ impl Plan {
             (!write.by_helm || phase == Phase::Prerequisite)
                 && (self.mode != Mode::AroundSync || phase == Phase::Crd)
         };
-        let mut writes =
-            self.writes_where(|write| write.changes && is_ours(write) && self.phase(write) == phase);
-        writes.retain(|index| self.migrations.iter().all(|migration| migration.write != *index));
+        let mut writes = self
+            .writes_where(|write| write.changes && is_ours(write) && self.phase(write) == phase);
+        writes.retain(|index| {
+            self.migrations
+                .iter()
+                .all(|migration| migration.write != *index)
+        });
         // Accounts and roles come before the bindings that name them.
         writes.sort_by_key(|index| self.writes[*index].target.kind().ends_with("Binding"));
-        Step::Apply { what: what.to_owned(), writes }
+        Step::Apply {
+            what: what.to_owned(),
+            writes,
+        }
     }
 
     /// Puts the steps in order. A plan that changes nothing has none.
@@ -182,7 +197,11 @@ impl Plan {
             || !self.removals.is_empty()
             || !self.put_back.is_empty()
             || self.helm.is_some();
-        let mut steps = if changes { self.all_steps() } else { Vec::new() };
+        let mut steps = if changes {
+            self.all_steps()
+        } else {
+            Vec::new()
+        };
         steps.retain(|step| match step {
             Step::Savepoint { jobs }
             | Step::Stop { jobs }
@@ -236,7 +255,11 @@ impl Plan {
                 && it.job.state == State::Running
         };
         let canary_first = |mut jobs: Vec<usize>, has_canary: bool| {
-            (jobs.drain(..usize::from(has_canary).min(jobs.len())).collect(), jobs)
+            (
+                jobs.drain(..usize::from(has_canary).min(jobs.len()))
+                    .collect(),
+                jobs,
+            )
         };
 
         let down = self.jobs_where(|it| is_down(it) && !is_cluster(it));
@@ -246,20 +269,28 @@ impl Plan {
         // A FlinkCluster is stopped through Flink, best with its operator away; Apache's operator stops its own jobs.
         let is_stopped_by_operator = |it: &Decision| it.job.kind.family() == Family::Apache;
         let migrations = (0..self.migrations.len()).flat_map(|migration| {
-            [Step::Widen { migration }, Step::Rewrite { migration }, Step::Narrow { migration }]
+            [
+                Step::Widen { migration },
+                Step::Rewrite { migration },
+                Step::Narrow { migration },
+            ]
         });
         let before = [
             Step::Observe,
             self.apply(Phase::Prerequisite, "what the image probe needs"),
             Step::ProveImages,
-            Step::Savepoint { jobs: self.jobs_where(|it| saved(it) && it.restart != Some(Restart::Owed)) },
+            Step::Savepoint {
+                jobs: self.jobs_where(|it| saved(it) && it.restart != Some(Restart::Owed)),
+            },
             Step::Stop {
-                jobs: self.jobs_where(|it| early(it) && !is_cluster(it) && is_stopped_by_operator(it)),
+                jobs: self
+                    .jobs_where(|it| early(it) && !is_cluster(it) && is_stopped_by_operator(it)),
             },
             Step::RemoveHooks,
             Step::StopOperator,
             Step::Stop {
-                jobs: self.jobs_where(|it| early(it) && !is_cluster(it) && !is_stopped_by_operator(it)),
+                jobs: self
+                    .jobs_where(|it| early(it) && !is_cluster(it) && !is_stopped_by_operator(it)),
             },
         ];
         let after = [
@@ -275,14 +306,37 @@ impl Plan {
             Step::AimHooks,
             Step::CloseHooks,
             Step::PutBack,
-            Step::Restore { jobs: self.jobs_where(|it| is_down(it) && is_cluster(it)), canary: true },
-            Step::Restore { jobs: restore_canary, canary: true },
-            Step::Restore { jobs: restore_rest, canary: false },
-            Step::Restart { jobs: restart_canary, canary: true },
-            Step::Restart { jobs: restart_rest, canary: false },
-            Step::Stop { jobs: self.jobs_where(|it| late(it) && !is_cluster(it)) },
-            Step::Restart { jobs: self.jobs_where(|it| late(it) && is_cluster(it)), canary: false },
-            Step::Restore { jobs: self.jobs_where(|it| late(it) && !is_cluster(it)), canary: false },
+            Step::Restore {
+                jobs: self.jobs_where(|it| is_down(it) && is_cluster(it)),
+                canary: true,
+            },
+            Step::Restore {
+                jobs: restore_canary,
+                canary: true,
+            },
+            Step::Restore {
+                jobs: restore_rest,
+                canary: false,
+            },
+            Step::Restart {
+                jobs: restart_canary,
+                canary: true,
+            },
+            Step::Restart {
+                jobs: restart_rest,
+                canary: false,
+            },
+            Step::Stop {
+                jobs: self.jobs_where(|it| late(it) && !is_cluster(it)),
+            },
+            Step::Restart {
+                jobs: self.jobs_where(|it| late(it) && is_cluster(it)),
+                canary: false,
+            },
+            Step::Restore {
+                jobs: self.jobs_where(|it| late(it) && !is_cluster(it)),
+                canary: false,
+            },
             Step::Verify,
         ];
         before.into_iter().chain(migrations).chain(after).collect()
@@ -320,27 +374,47 @@ impl Plan {
                 ("update", secrets.clone()),
             ]);
             // To see that a fence is in force.
-            let at_risk = self.crds_written_by(step).into_iter().map(|index| &self.writes[index]);
-            for live in at_risk.filter(|write| self.could_harm(write)).filter_map(|write| write.live.as_ref())
+            let at_risk = self
+                .crds_written_by(step)
+                .into_iter()
+                .map(|index| &self.writes[index]);
+            for live in at_risk
+                .filter(|write| self.could_harm(write))
+                .filter_map(|write| write.live.as_ref())
             {
-                rights.extend(Crd::new(live).ok().and_then(|crd| crd.objects()).map(|it| ("update", it)));
+                rights.extend(
+                    Crd::new(live)
+                        .ok()
+                        .and_then(|crd| crd.objects())
+                        .map(|it| ("update", it)),
+                );
             }
             let of_jobs = |jobs: &[usize]| {
-                jobs.iter().map(|index| self.jobs[*index].job.address.clone().named("")).collect::<Vec<_>>()
+                jobs.iter()
+                    .map(|index| self.jobs[*index].job.address.clone().named(""))
+                    .collect::<Vec<_>>()
             };
             match step {
                 Step::Observe => rights.extend([("list", Address::core("pods"))]),
-                Step::RemoveHooks => {
-                    rights.extend(self.removals.iter().map(|address| ("delete", address.clone())))
-                }
+                Step::RemoveHooks => rights.extend(
+                    self.removals
+                        .iter()
+                        .map(|address| ("delete", address.clone())),
+                ),
                 Step::RestartOperator => {
-                    let namespaces = self.stale_operators.iter().map(|(operator, _)| &operator.namespace);
+                    let namespaces = self
+                        .stale_operators
+                        .iter()
+                        .map(|(operator, _)| &operator.namespace);
                     rights.extend(
-                        namespaces.map(|namespace| ("delete", Address::core("pods").within(namespace))),
+                        namespaces
+                            .map(|namespace| ("delete", Address::core("pods").within(namespace))),
                     );
                 }
                 Step::Verify => rights.extend(
-                    self.jobs.iter().map(|it| ("patch", it.job.address.clone().within("").named(""))),
+                    self.jobs
+                        .iter()
+                        .map(|it| ("patch", it.job.address.clone().within("").named(""))),
                 ),
                 Step::Savepoint { jobs } | Step::Stop { jobs } | Step::Restart { jobs, .. } => {
                     for collection in of_jobs(jobs) {
@@ -349,16 +423,29 @@ impl Plan {
                             Address::core("services/proxy").within(&collection.namespace),
                         ));
                         rights.extend(
-                            (!matches!(step, Step::Savepoint { .. })).then_some(("patch", collection)),
+                            (!matches!(step, Step::Savepoint { .. }))
+                                .then_some(("patch", collection)),
                         );
                     }
                 }
-                Step::PutBack => {
-                    rights.extend(self.put_back.iter().map(|it| ("update", it.address.clone().named(""))))
-                }
+                Step::PutBack => rights.extend(
+                    self.put_back
+                        .iter()
+                        .map(|it| ("update", it.address.clone().named(""))),
+                ),
                 Step::StopOperator => {
-                    rights.extend(self.pause.operators.iter().map(|(address, _)| ("patch", address.clone())));
-                    rights.extend(self.pause.hooks.iter().map(|(address, _)| ("update", address.clone())));
+                    rights.extend(
+                        self.pause
+                            .operators
+                            .iter()
+                            .map(|(address, _)| ("patch", address.clone())),
+                    );
+                    rights.extend(
+                        self.pause
+                            .hooks
+                            .iter()
+                            .map(|(address, _)| ("update", address.clone())),
+                    );
                 }
                 Step::Rewrite { migration } => {
                     let route = &self.migrations[*migration].route;
@@ -399,16 +486,24 @@ impl Plan {
     pub fn has_something_down(&self, steps: usize) -> bool {
         let (done, to_do) = self.steps.split_at(steps.min(self.steps.len()));
         let takes_down = |step: &Step| matches!(step, Step::Stop { .. } | Step::StopOperator);
-        (done.iter().any(takes_down) || self.jobs.iter().any(|it| it.restart == Some(Restart::Owed)))
-            && to_do
-                .iter()
-                .any(|step| matches!(step, Step::Restore { .. } | Step::StartOperator | Step::CloseHooks))
+        (done.iter().any(takes_down)
+            || self.jobs.iter().any(|it| it.restart == Some(Restart::Owed)))
+            && to_do.iter().any(|step| {
+                matches!(
+                    step,
+                    Step::Restore { .. } | Step::StartOperator | Step::CloseHooks
+                )
+            })
     }
 
     /// `what`, with the change of release if there is one.
     pub fn title(&self, what: &str) -> String {
         let name = |span: Span| {
-            if span.is_exact() || span == Span::ANY { span.to_string() } else { format!("{}+", span.first) }
+            if span.is_exact() || span == Span::ANY {
+                span.to_string()
+            } else {
+                format!("{}+", span.first)
+            }
         };
         let changes: String = self
             .moves
@@ -435,14 +530,22 @@ impl Plan {
             Step::Helm => self
                 .helm
                 .iter()
-                .map(|helm| format!("run helm {} on the release {}", helm.arguments[0], helm.release))
+                .map(|helm| {
+                    format!(
+                        "run helm {} on the release {}",
+                        helm.arguments[0], helm.release
+                    )
+                })
                 .collect(),
             Step::AwaitSync => {
                 "end, for your GitOps tool to sync; `upgrade --verify` does the rest".to_owned()
             }
             Step::StopOperator => "stop the operator, and let writes pass its webhooks".to_owned(),
             Step::Widen { migration } => {
-                format!("widen {} to hold both shapes", self.migrations[*migration].route.crd)
+                format!(
+                    "widen {} to hold both shapes",
+                    self.migrations[*migration].route.crd
+                )
             }
             Step::Rewrite { migration } => {
                 let route = &self.migrations[*migration].route;
@@ -464,13 +567,24 @@ impl Plan {
             }
             Step::RemoveHooks => {
                 let names: Vec<_> = self.removals.iter().map(Address::to_string).collect();
-                format!("delete {}, which the earlier release does not serve", names.join(" and "))
+                format!(
+                    "delete {}, which the earlier release does not serve",
+                    names.join(" and ")
+                )
             }
-            Step::AimHooks => "have the operator's webhooks ask for objects at the new version".to_owned(),
+            Step::AimHooks => {
+                "have the operator's webhooks ask for objects at the new version".to_owned()
+            }
             Step::CloseHooks => "make its webhooks fail closed again".to_owned(),
             Step::AwaitOperator => "wait until the operator is ready".to_owned(),
-            Step::Restore { jobs: all, canary: first } => format!("restore {}{}", jobs(all), canary(first)),
-            Step::Restart { jobs: all, canary: first } => format!("restart {}{}", jobs(all), canary(first)),
+            Step::Restore {
+                jobs: all,
+                canary: first,
+            } => format!("restore {}{}", jobs(all), canary(first)),
+            Step::Restart {
+                jobs: all,
+                canary: first,
+            } => format!("restart {}{}", jobs(all), canary(first)),
             Step::PutBack => format!(
                 "put back the fields that {} lost",
                 match &self.put_back[..] {

@@ -111,7 +111,10 @@ impl Finding {
     pub fn hitting(mut self, object: &str, field: Option<String>) -> Self {
         self.objects.insert(object.to_owned());
         if let Some(field) = field.filter(|field| !field.is_empty()) {
-            self.fields.entry(object.to_owned()).or_default().insert(field);
+            self.fields
+                .entry(object.to_owned())
+                .or_default()
+                .insert(field);
         }
         self
     }
@@ -147,10 +150,16 @@ pub struct Findings {
 impl Findings {
     /// Adds `finding`, or merges it into the one of the same rule and place.
     pub fn add(&mut self, finding: Finding) {
-        let place =
-            [Some(finding.rule.clone()), finding.crd.clone(), finding.version.clone(), finding.path.clone()];
+        let place = [
+            Some(finding.rule.clone()),
+            finding.crd.clone(),
+            finding.version.clone(),
+            finding.path.clone(),
+        ];
         let position = *self.positions.entry(place).or_insert(self.list.len());
-        let Some(known) = self.list.get_mut(position) else { return self.list.push(finding) };
+        let Some(known) = self.list.get_mut(position) else {
+            return self.list.push(finding);
+        };
         for part in finding.message.split("; ") {
             if !known.message.contains(part) {
                 known.message += &format!("; {part}");

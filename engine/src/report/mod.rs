@@ -41,17 +41,32 @@ impl WayBack {
     /// Sums up the findings of the opposite change.
     pub fn of(findings: &[Finding]) -> Self {
         let describe = |finding: &Finding| {
-            let plural = finding.crd.as_deref().and_then(|name| name.split('.').next()).unwrap_or_default();
+            let plural = finding
+                .crd
+                .as_deref()
+                .and_then(|name| name.split('.').next())
+                .unwrap_or_default();
             format!(
                 "{plural} {}",
-                finding.path.as_ref().or(finding.version.as_ref()).unwrap_or(&finding.message)
+                finding
+                    .path
+                    .as_ref()
+                    .or(finding.version.as_ref())
+                    .unwrap_or(&finding.message)
             )
         };
-        let mut losses: Vec<_> =
-            findings.iter().filter(|it| it.severity == Severity::Error).map(describe).collect();
+        let mut losses: Vec<_> = findings
+            .iter()
+            .filter(|it| it.severity == Severity::Error)
+            .map(describe)
+            .collect();
         losses.dedup();
         let verdict = Verdict::of(findings);
-        Self { verdict, lossless: verdict <= Verdict::Convertible, losses }
+        Self {
+            verdict,
+            lossless: verdict <= Verdict::Convertible,
+            losses,
+        }
     }
 
     /// Adds the way back of another CRD.
@@ -70,7 +85,9 @@ impl Report {
         findings.sort_by_key(|finding| finding.severity);
         Self {
             verdict,
-            safe: findings.iter().all(|finding| finding.severity == Severity::Warning),
+            safe: findings
+                .iter()
+                .all(|finding| finding.severity == Severity::Warning),
             findings,
             rollback,
             judged_objects: None,

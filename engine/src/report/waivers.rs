@@ -39,7 +39,11 @@ impl TryFrom<String> for Reason {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        if text.trim().is_empty() { Err("a waiver needs a reason") } else { Ok(Self(text.trim().to_owned())) }
+        if text.trim().is_empty() {
+            Err("a waiver needs a reason")
+        } else {
+            Ok(Self(text.trim().to_owned()))
+        }
     }
 }
 
@@ -47,7 +51,10 @@ impl Waiver {
     fn accepts(&self, finding: &Finding) -> bool {
         (&self.rule, &self.crd, &self.path) == (&finding.rule, &finding.crd, &finding.path)
             && (self.version.is_none() || self.version == finding.version)
-            && self.objects.as_ref().is_none_or(|objects| objects.is_superset(&finding.objects))
+            && self
+                .objects
+                .as_ref()
+                .is_none_or(|objects| objects.is_superset(&finding.objects))
     }
 }
 
@@ -55,9 +62,15 @@ impl Waivers {
     /// Reads a waivers file.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Error> {
         let documents = manifest::documents::<File>(file, bytes)?;
-        let waivers: Vec<_> =
-            documents.into_iter().flat_map(|(document, _)| document.waivers).flatten().collect();
-        if waivers.iter().any(|waiver| waiver.rule == rules::REFUSED_CRD.name) {
+        let waivers: Vec<_> = documents
+            .into_iter()
+            .flat_map(|(document, _)| document.waivers)
+            .flatten()
+            .collect();
+        if waivers
+            .iter()
+            .any(|waiver| waiver.rule == rules::REFUSED_CRD.name)
+        {
             return Err(Error::new(
                 file,
                 "refused-crd can't be waived: the API server would still refuse the CRD",
@@ -75,8 +88,12 @@ impl Waivers {
     pub(super) fn apply(&self, findings: &mut Vec<Finding>) {
         for waiver in &self.0 {
             let mut is_used = false;
-            for finding in findings.iter_mut().filter(|finding| waiver.accepts(finding)) {
-                (finding.severity, finding.waived) = (Severity::Warning, Some(waiver.reason.0.clone()));
+            for finding in findings
+                .iter_mut()
+                .filter(|finding| waiver.accepts(finding))
+            {
+                (finding.severity, finding.waived) =
+                    (Severity::Warning, Some(waiver.reason.0.clone()));
                 is_used = true;
             }
             if !is_used {

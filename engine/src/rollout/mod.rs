@@ -23,12 +23,18 @@ use crate::report::{Finding, Rule, Severity};
 use crate::rules::Rules;
 
 const CANNOT: Rule = error("cannot-roll-out", "Remove the cause, then plan again.");
-const NOT_BLUE_GREEN: Rule =
-    error("not-for-blue-green", "Use --strategy savepoint, or a FlinkBlueGreenDeployment.");
-const BOTH_RUN: Rule =
-    warning("both-colours-run", "Make sure that what reads the job's output can take duplicates.");
-const SAVEPOINT_CLAIMED: Rule =
-    warning("savepoint-claimed", "For an exact way back, leave the claim mode at NO_CLAIM.");
+const NOT_BLUE_GREEN: Rule = error(
+    "not-for-blue-green",
+    "Use --strategy savepoint, or a FlinkBlueGreenDeployment.",
+);
+const BOTH_RUN: Rule = warning(
+    "both-colours-run",
+    "Make sure that what reads the job's output can take duplicates.",
+);
+const SAVEPOINT_CLAIMED: Rule = warning(
+    "savepoint-claimed",
+    "For an exact way back, leave the claim mode at NO_CLAIM.",
+);
 /// The suffix of the colour that doesn't have the job's own name.
 const OTHER_COLOUR: &str = "-green";
 const MAX_NAME: usize = 45;
@@ -120,18 +126,28 @@ pub struct Rollout {
 
 /// The name of the colour that `current` is not.
 pub fn other_colour(name: &str, current: &str) -> String {
-    if current == name { format!("{name}{OTHER_COLOUR}") } else { name.to_owned() }
+    if current == name {
+        format!("{name}{OTHER_COLOUR}")
+    } else {
+        name.to_owned()
+    }
 }
 
 /// `manifest` made to replace `live`: under its name, and with what our own steps left in it.
 pub fn fitted(mut manifest: Value, live: &Value) -> Value {
     set(&mut manifest, &["metadata", "name"], live.name());
     if !live.annotation(names::JOB).is_empty() {
-        set(&mut manifest, &["metadata", "annotations", names::JOB], live.annotation(names::JOB));
+        set(
+            &mut manifest,
+            &["metadata", "annotations", names::JOB],
+            live.annotation(names::JOB),
+        );
     }
     // A job that has not checkpointed yet would otherwise lose the savepoint that it starts from.
-    let carried: [&[&str]; 2] =
-        [&["spec", "job", "initialSavepointPath"], &["spec", "job", "podAnnotations", names::RESTORED]];
+    let carried: [&[&str]; 2] = [
+        &["spec", "job", "initialSavepointPath"],
+        &["spec", "job", "podAnnotations", names::RESTORED],
+    ];
     for keys in carried.into_iter().filter(|keys| !live.at(keys).is_null()) {
         if manifest.at(keys).is_null() || !live.annotation(names::JOB).is_empty() {
             set(&mut manifest, keys, live.at(keys).clone());
@@ -143,7 +159,10 @@ pub fn fitted(mut manifest: Value, live: &Value) -> Value {
 impl Rollout {
     /// Where the other colour goes.
     pub fn other(&self) -> Address {
-        self.job.address.clone().named(&other_colour(&self.name, &self.job.address.name))
+        self.job
+            .address
+            .clone()
+            .named(&other_colour(&self.name, &self.job.address.name))
     }
 
     fn view<'a>(&'a self, object: &'a Value) -> View<'a> {
@@ -166,7 +185,11 @@ impl Rollout {
         let planned = self.installers.merge(manifest, &self.live);
         let overwritten = Ticket::on(now).unwrap_or_default().undo();
         for (part, fields) in overwritten.as_object().into_iter().flatten() {
-            for name in fields.as_object().into_iter().flat_map(|fields| fields.keys()) {
+            for name in fields
+                .as_object()
+                .into_iter()
+                .flat_map(|fields| fields.keys())
+            {
                 let keys = ["spec", part.as_str(), name.as_str()];
                 match planned.at(&keys) {
                     Value::Null => drop(remove(&mut object, &keys)),
@@ -181,7 +204,13 @@ impl Rollout {
     pub fn successor(&self, manifest: &Value, old: &Value) -> Value {
         let mut object = as_manifest(self.replacing(manifest, old));
         remove(&mut object, &["metadata", "finalizers"]);
-        for key in [names::STOPPED, names::RETIRED, STATUS_STASH, CONTROL, guard::OVERRIDE] {
+        for key in [
+            names::STOPPED,
+            names::RETIRED,
+            STATUS_STASH,
+            CONTROL,
+            guard::OVERRIDE,
+        ] {
             remove(&mut object, &["metadata", "annotations", key]);
         }
         object
@@ -201,7 +230,11 @@ impl Rollout {
     pub fn colour(&self, savepoint: Option<&str>) -> Value {
         let mut colour = self.successor(&self.target, &self.live);
         set(&mut colour, &["metadata", "name"], self.other().name);
-        set(&mut colour, &["metadata", "annotations", names::JOB], self.name.as_str());
+        set(
+            &mut colour,
+            &["metadata", "annotations", names::JOB],
+            self.name.as_str(),
+        );
         set(&mut colour, &["spec", "job", "state"], "running");
         remove(&mut colour, &["spec", "job", "initialSavepointPath"]);
         savepoint
@@ -217,16 +250,21 @@ impl Rollout {
         let stops = new["spec"]["job"]["state"] == "suspended";
         self.findings = self.guarded(new);
         if self.view(new).config(&BACKEND) != self.job.settings.get(&BACKEND) {
-            self.job.savepoint_format.get_or_insert(SavepointFormat::Canonical);
+            self.job
+                .savepoint_format
+                .get_or_insert(SavepointFormat::Canonical);
         }
         self.steps = match self.strategy {
             _ if self.edit.class().is_none()
-                && crate::plan::as_manifest(new.clone()) == crate::plan::as_manifest(self.live.clone()) =>
+                && crate::plan::as_manifest(new.clone())
+                    == crate::plan::as_manifest(self.live.clone()) =>
             {
                 Vec::new()
             }
             _ if !self.edit.restarts() => vec![Step::Patch],
-            Strategy::Savepoint if self.job.stateful && self.view(new).config_is(&CLAIM_MODE, "claim") => {
+            Strategy::Savepoint
+                if self.job.stateful && self.view(new).config_is(&CLAIM_MODE, "claim") =>
+            {
                 self.findings.push(Finding::new(
                     &SAVEPOINT_CLAIMED,
                     "the new job deletes the savepoint that it starts from, so the way back is from a spare one, taken just before the stop",
@@ -235,7 +273,8 @@ impl Rollout {
             }
             Strategy::Savepoint => vec![Step::Stop, Step::Swap, Step::Prove],
             Strategy::BlueGreen => {
-                self.findings.extend(self.against_blue_green(new, claims, other));
+                self.findings
+                    .extend(self.against_blue_green(new, claims, other));
                 let steps = [
                     (other.is_some(), Step::Clear),
                     (self.job.stateful, Step::Save),
@@ -244,7 +283,11 @@ impl Rollout {
                     (pauses, Step::Hold),
                     (true, Step::Retire),
                 ];
-                steps.into_iter().filter(|(is_needed, _)| *is_needed).map(|(_, step)| step).collect()
+                steps
+                    .into_iter()
+                    .filter(|(is_needed, _)| *is_needed)
+                    .map(|(_, step)| step)
+                    .collect()
             }
         };
         let is_old_cluster = self.job.kind == Kind::FlinkCluster
@@ -273,20 +316,25 @@ impl Rollout {
             ),
             (self.job.no_restart.is_some(), self.job.no_restart.clone().unwrap_or_default()),
         ];
-        let found = obstacles.into_iter().filter(|(applies, _)| *applies && self.edit.restarts());
-        self.findings.extend(found.map(|(_, cause)| Finding::new(&CANNOT, cause)));
+        let found = obstacles
+            .into_iter()
+            .filter(|(applies, _)| *applies && self.edit.restarts());
+        self.findings
+            .extend(found.map(|(_, cause)| Finding::new(&CANNOT, cause)));
     }
 
     /// Whether nothing stands against it.
     pub fn is_safe(&self) -> bool {
-        self.findings.iter().all(|finding| finding.severity == Severity::Warning)
+        self.findings
+            .iter()
+            .all(|finding| finding.severity == Severity::Warning)
     }
 
     /// The guard lets a run's writes pass, so what a rollout can't carry either is refused here.
     fn guarded(&self, new: &Value) -> Vec<Finding> {
         use catalogue::{
-            CLAIMS_DELETED, EDIT_REWINDS, SCALE_WITH_CHANGES, STATE_DIR_MOVED, STATE_VOLUME_CHANGED,
-            TEMPLATE_FIXED,
+            CLAIMS_DELETED, EDIT_REWINDS, SCALE_WITH_CHANGES, STATE_DIR_MOVED,
+            STATE_VOLUME_CHANGED, TEMPLATE_FIXED,
         };
         let request = Request {
             operation: "UPDATE".to_owned(),
@@ -295,29 +343,48 @@ impl Rollout {
             ..Request::default()
         };
         let is_carried = |finding: &Finding| {
-            [&STATE_DIR_MOVED, &TEMPLATE_FIXED, &CLAIMS_DELETED, &EDIT_REWINDS, &SCALE_WITH_CHANGES]
-                .iter()
-                .any(|rule| finding.is(rule))
+            [
+                &STATE_DIR_MOVED,
+                &TEMPLATE_FIXED,
+                &CLAIMS_DELETED,
+                &EDIT_REWINDS,
+                &SCALE_WITH_CHANGES,
+            ]
+            .iter()
+            .any(|rule| finding.is(rule))
                 || (finding.is(&STATE_VOLUME_CHANGED) && !finding.message.contains("savepoints"))
         };
         let mut findings = guard::review(&request, &Rules::default(), &[], &self.job.settings);
-        findings
-            .retain(|finding| !is_carried(finding) && !request.overrides().contains(&finding.rule.as_str()));
+        findings.retain(|finding| {
+            !is_carried(finding) && !request.overrides().contains(&finding.rule.as_str())
+        });
         findings
     }
 
-    fn against_blue_green(&self, new: &Value, claims: &[Value], other: Option<&Value>) -> Vec<Finding> {
+    fn against_blue_green(
+        &self,
+        new: &Value,
+        claims: &[Value],
+        other: Option<&Value>,
+    ) -> Vec<Finding> {
         let live = &self.live;
         let is_applied = !live.annotation("meta.helm.sh/release-name").is_empty()
             || !live.annotation("argocd.argoproj.io/tracking-id").is_empty()
             || !live.label("argocd.argoproj.io/instance").is_empty()
             || Owner::of(live).is_some_and(|owner| owner.kind != "Application");
-        let transaction = transactional_ids(live).into_iter().find(|id| transactional_ids(new).contains(id));
+        let transaction = transactional_ids(live)
+            .into_iter()
+            .find(|id| transactional_ids(new).contains(id));
         let is_single_writer = |claim: &&Value| {
-            claim.texts(&["spec", "accessModes"]).iter().all(|mode| mode.starts_with("ReadWriteOnce"))
+            claim
+                .texts(&["spec", "accessModes"])
+                .iter()
+                .all(|mode| mode.starts_with("ReadWriteOnce"))
         };
-        let shared =
-            claims.iter().filter(is_single_writer).find(|claim| claim_names(new).contains(&claim.name()));
+        let shared = claims
+            .iter()
+            .filter(is_single_writer)
+            .find(|claim| claim_names(new).contains(&claim.name()));
         let is_taken = other.is_some_and(|it| it.annotation(names::RETIRED) != live.name());
         let obstacles = [
             (self.job.kind != Kind::FlinkDeployment)
@@ -341,7 +408,10 @@ impl Rollout {
                 .then(|| format!("the other colour's name would be over {MAX_NAME} characters")),
             is_taken.then(|| format!("another job has the other colour's name, {}", self.other().name)),
         ];
-        let refusals = obstacles.into_iter().flatten().map(|cause| Finding::new(&NOT_BLUE_GREEN, cause));
+        let refusals = obstacles
+            .into_iter()
+            .flatten()
+            .map(|cause| Finding::new(&NOT_BLUE_GREEN, cause));
         refusals
             .chain([Finding::new(
                 &BOTH_RUN,
@@ -352,35 +422,52 @@ impl Rollout {
 }
 
 fn pods(job: &Value) -> impl Iterator<Item = &Value> {
-    [&job["spec"], &job["spec"]["jobManager"], &job["spec"]["taskManager"]]
-        .into_iter()
-        .map(|part| &part["podTemplate"]["spec"])
+    [
+        &job["spec"],
+        &job["spec"]["jobManager"],
+        &job["spec"]["taskManager"],
+    ]
+    .into_iter()
+    .map(|part| &part["podTemplate"]["spec"])
 }
 
 /// The PersistentVolumeClaims that a FlinkDeployment writes.
 pub fn claim_names(job: &Value) -> Vec<&str> {
-    let claims =
-        pods(job).flat_map(|pod| pod.list(&["volumes"])).map(|volume| &volume["persistentVolumeClaim"]);
-    claims.filter(|claim| claim["readOnly"] != true).filter_map(|claim| claim["claimName"].as_str()).collect()
+    let claims = pods(job)
+        .flat_map(|pod| pod.list(&["volumes"]))
+        .map(|volume| &volume["persistentVolumeClaim"]);
+    claims
+        .filter(|claim| claim["readOnly"] != true)
+        .filter_map(|claim| claim["claimName"].as_str())
+        .collect()
 }
 
 /// Settings, arguments and variables that look like a sink's transactional ID, with their values.
 fn transactional_ids(job: &Value) -> Vec<(String, String)> {
     let arguments = job.texts(&["spec", "job", "args"]);
-    let arguments = arguments
-        .iter()
-        .enumerate()
-        .map(|(index, word)| word.split_once('=').unwrap_or((word, arguments.get(index + 1).unwrap_or(&""))));
-    let variables =
-        pods(job).flat_map(|pod| pod.list(&["containers"])).flat_map(|container| container.list(&["env"]));
-    let variables = variables
-        .map(|it| (it.text(&["name"]).to_owned(), it.get("valueFrom").unwrap_or(&it["value"]).to_string()));
+    let arguments = arguments.iter().enumerate().map(|(index, word)| {
+        word.split_once('=')
+            .unwrap_or((word, arguments.get(index + 1).unwrap_or(&"")))
+    });
+    let variables = pods(job)
+        .flat_map(|pod| pod.list(&["containers"]))
+        .flat_map(|container| container.list(&["env"]));
+    let variables = variables.map(|it| {
+        (
+            it.text(&["name"]).to_owned(),
+            it.get("valueFrom").unwrap_or(&it["value"]).to_string(),
+        )
+    });
     let all = flatten(&job["spec"]["flinkConfiguration"])
         .into_iter()
         .chain(arguments.map(|(key, value)| (key.to_owned(), value.to_owned())))
         .chain(variables);
     all.filter(|(key, _)| {
-        key.len() < 100 && key.to_lowercase().replace(['-', '_', '.'], "").contains("transactionalid")
+        key.len() < 100
+            && key
+                .to_lowercase()
+                .replace(['-', '_', '.'], "")
+                .contains("transactionalid")
     })
     .collect()
 }

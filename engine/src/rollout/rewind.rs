@@ -40,10 +40,15 @@ impl Earlier {
 impl Rollout {
     /// Turns the plan of an `undo` into what the job's state allows. `named` is the user's `--from-savepoint`.
     pub fn lay_out_undo(&mut self, earlier: Option<&Earlier>, named: Option<&str>) {
-        let cannot = |cause: &str, fix: &str| Finding { fix: fix.to_owned(), ..Finding::new(&CANNOT, cause) };
+        let cannot = |cause: &str, fix: &str| Finding {
+            fix: fix.to_owned(),
+            ..Finding::new(&CANNOT, cause)
+        };
         if !self.edit.restarts() || self.job.state == State::Running {
-            let needless = "--from-savepoint is for a job that is down; this one keeps its own state";
-            self.findings.extend(named.map(|_| cannot(needless, "Leave the flag out.")));
+            let needless =
+                "--from-savepoint is for a job that is down; this one keeps its own state";
+            self.findings
+                .extend(named.map(|_| cannot(needless, "Leave the flag out.")));
             return;
         }
         let is_revived = self.strategy == Strategy::BlueGreen;
@@ -60,9 +65,10 @@ impl Rollout {
                 "Resume it with kubectl flink resume, then undo.",
             )),
             (None, _) if !self.job.stateful => None,
-            (None, Some(earlier)) => {
-                Some(Finding { fix: earlier.advice(), ..Finding::new(&GOES_BACK_IN_TIME, earlier.warning()) })
-            }
+            (None, Some(earlier)) => Some(Finding {
+                fix: earlier.advice(),
+                ..Finding::new(&GOES_BACK_IN_TIME, earlier.warning())
+            }),
             (None, None) => Some(cannot(
                 "it is down, and that rollout took no savepoint",
                 "Name one with --from-savepoint.",

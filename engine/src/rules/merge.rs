@@ -14,8 +14,11 @@ fn sections(source: &str) -> Result<Sections, Error> {
     let mut all = Sections::new();
     for (document, _) in manifest::yaml_documents::<Sections>(NAME, source)? {
         for (name, entries) in document {
-            let joined =
-                [all.get(&name).map_or(&[][..], |known| known.list(&[])), entries.list(&[])].concat();
+            let joined = [
+                all.get(&name).map_or(&[][..], |known| known.list(&[])),
+                entries.list(&[]),
+            ]
+            .concat();
             all.insert(name, joined.into());
         }
     }

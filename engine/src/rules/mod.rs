@@ -83,7 +83,8 @@ struct File {
 
 fn is_dns_name(text: &str) -> bool {
     let is_label = |label: &str| label.trim_matches('-') == label && !label.is_empty();
-    text.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || b".-".contains(&it))
+    text.bytes()
+        .all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || b".-".contains(&it))
         && text.split('.').all(is_label)
 }
 
@@ -109,10 +110,12 @@ impl Rules {
 
     fn add(&mut self, file: &str, bytes: &[u8]) -> Result<(), Error> {
         // Lines are known only to the YAML reader, which reads JSON too.
-        for (document, _) in manifest::yaml_documents::<File>(file, &manifest::text(file, bytes)?)? {
+        for (document, _) in manifest::yaml_documents::<File>(file, &manifest::text(file, bytes)?)?
+        {
             for link in document.conversions.into_iter().flatten() {
-                self.add_link(link.value)
-                    .map_err(|cause| Error::new(format!("{file}:{}", link.referenced.line()), cause))?;
+                self.add_link(link.value).map_err(|cause| {
+                    Error::new(format!("{file}:{}", link.referenced.line()), cause)
+                })?;
             }
             for group in document.guarded_groups.into_iter().flatten() {
                 if !is_dns_name(&group.value) {
@@ -123,18 +126,26 @@ impl Rules {
                 }
                 self.guarded_groups.push(group.value);
             }
-            self.immutable.extend(document.immutable.into_iter().flatten());
-            self.templates.extend(document.templates.into_iter().flatten());
+            self.immutable
+                .extend(document.immutable.into_iter().flatten());
+            self.templates
+                .extend(document.templates.into_iter().flatten());
         }
         Ok(())
     }
 
     fn add_link(&mut self, mut link: Link) -> Result<(), String> {
-        let chain = || self.conversions.iter().filter(|known| known.crd == link.crd);
+        let chain = || {
+            self.conversions
+                .iter()
+                .filter(|known| known.crd == link.crd)
+        };
         if link.name.is_empty() {
             link.name = format!("{}-{}", link.from, link.to);
         }
-        if ![&link.crd, &link.name, &link.from, &link.to].iter().all(|it| is_dns_name(it))
+        if ![&link.crd, &link.name, &link.from, &link.to]
+            .iter()
+            .all(|it| is_dns_name(it))
             || !link.crd.contains('.')
         {
             return Err(
@@ -155,15 +166,26 @@ impl Rules {
             ));
         }
         if link.from != link.to && chain().any(|known| known.from == link.to) {
-            return Err("write each conversion once, from the older version; it runs both ways".to_owned());
+            return Err(
+                "write each conversion once, from the older version; it runs both ways".to_owned(),
+            );
         }
-        if let Some((index, fault)) =
-            link.steps.iter().enumerate().find_map(|(index, step)| Some((index, step.fault()?)))
+        if let Some((index, fault)) = link
+            .steps
+            .iter()
+            .enumerate()
+            .find_map(|(index, step)| Some((index, step.fault()?)))
         {
             return Err(format!("step {}: {fault}", index + 1));
         }
-        let earlier = chain().next_back().map(|last| last.reach.clone()).unwrap_or_default();
-        link.reach = link.steps.iter().fold(earlier, |reach, step| reach.or(&step.reach()));
+        let earlier = chain()
+            .next_back()
+            .map(|last| last.reach.clone())
+            .unwrap_or_default();
+        link.reach = link
+            .steps
+            .iter()
+            .fold(earlier, |reach, step| reach.or(&step.reach()));
         self.conversions.push(link);
         Ok(())
     }
@@ -172,7 +194,8 @@ impl Rules {
     pub fn rights(&self) -> Vec<Value> {
         let builtin = Self::builtin();
         let right = |group: &str, plural: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [plural], "verbs": verbs});
-        let of_kind = |kind: &KindName, verbs| right(kind.collection("").group(), &kind.plural, verbs);
+        let of_kind =
+            |kind: &KindName, verbs| right(kind.collection("").group(), &kind.plural, verbs);
         let mut rights: Vec<_> = self.guarded_groups[builtin.guarded_groups.len()..]
             .iter()
             .map(|group| right(group, "*", &["list"]))
@@ -183,9 +206,17 @@ impl Rules {
                 of_kind(&reference.referrer, &["list", "patch"]),
             ]);
         }
-        for crd in self.converted_crds().into_iter().filter(|crd| !builtin.converted_crds().contains(crd)) {
+        for crd in self
+            .converted_crds()
+            .into_iter()
+            .filter(|crd| !builtin.converted_crds().contains(crd))
+        {
             let (plural, group) = crd.split_once('.').unwrap_or_default();
-            let mut own_ca = right("apiextensions.k8s.io", "customresourcedefinitions", &["patch"]);
+            let mut own_ca = right(
+                "apiextensions.k8s.io",
+                "customresourcedefinitions",
+                &["patch"],
+            );
             own_ca["resourceNames"] = json!([crd]);
             rights.extend([right(group, plural, &["list"]), own_ca]);
         }
@@ -199,14 +230,22 @@ impl Rules {
 
     /// Whether the CRD of this name is guarded: its group is, or we convert its objects.
     pub fn guards(&self, crd: &str) -> bool {
-        crd.split_once('.').is_some_and(|(_, group)| self.guarded_groups.iter().any(|it| it == group))
+        crd.split_once('.')
+            .is_some_and(|(_, group)| self.guarded_groups.iter().any(|it| it == group))
             || self.converted_crds().contains(&crd)
     }
 
     /// Whether a rule on templates or immutable fields is about `object`'s kind.
     pub(crate) fn name_kind_of(&self, object: &Value) -> bool {
-        let of_templates = self.templates.iter().flat_map(|it| [&it.referrer, &it.template]);
-        self.immutable.iter().map(|it| &it.of).chain(of_templates).any(|kind| kind.describes(object))
+        let of_templates = self
+            .templates
+            .iter()
+            .flat_map(|it| [&it.referrer, &it.template]);
+        self.immutable
+            .iter()
+            .map(|it| &it.of)
+            .chain(of_templates)
+            .any(|kind| kind.describes(object))
     }
 
     /// The CRDs that have conversions in the user's file.
@@ -221,8 +260,11 @@ impl Rules {
 
     /// The CRDs that have conversions.
     pub fn converted_crds(&self) -> Vec<&str> {
-        let names: std::collections::BTreeSet<_> =
-            self.conversions.iter().map(|link| link.crd.as_str()).collect();
+        let names: std::collections::BTreeSet<_> = self
+            .conversions
+            .iter()
+            .map(|link| link.crd.as_str())
+            .collect();
         names.into_iter().collect()
     }
 }

@@ -21,26 +21,31 @@ static EMBEDDED: LazyLock<Schema> = LazyLock::new(|| {
     let string = json!({"type": "string"});
     let integer = json!({"type": "integer", "minimum": 0});
     let time = json!({"type": "string", "format": "date-time"});
-    let records =
-        json!({"type": "array", "items": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let records = json!({"type": "array", "items": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let label = json!({"type": "string", "maxLength": 63, "pattern": "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$"});
-    let mut schema = constant(json!({"type": "object", "required": ["apiVersion", "kind"], "properties": {
-        "apiVersion": {"type": "string", "minLength": 1, "pattern": "^[^/]*(/[^/]*)?$"},
-        "kind": {"type": "string", "maxLength": 63, "pattern": "^[A-Za-z]([-A-Za-z0-9]*[A-Za-z0-9])?$"},
-        "metadata": {"type": "object", "properties": {
-            "name": {"type": "string", "pattern": "^[^/%]*$", "not": {"enum": [".", ".."]}},
-            "generateName": {"type": "string", "pattern": "^[^/%]*$"},
-            "namespace": {"type": "string", "maxLength": 63, "pattern": format!("^({DNS_LABEL})?$")},
-            "labels": {"type": "object", "additionalProperties": label},
-            "annotations": {"type": "object", "additionalProperties": string},
-            "finalizers": {"type": "array", "items": {"type": "string", "minLength": 1}},
-            "uid": string, "resourceVersion": string, "selfLink": string,
-            "generation": integer, "deletionGracePeriodSeconds": integer,
-            "creationTimestamp": time, "deletionTimestamp": time,
-            "ownerReferences": records, "managedFields": records,
-        }},
-    }}));
-    schema.properties.entry("metadata".to_owned()).or_default().omits_empty = true;
+    let mut schema = constant(
+        json!({"type": "object", "required": ["apiVersion", "kind"], "properties": {
+            "apiVersion": {"type": "string", "minLength": 1, "pattern": "^[^/]*(/[^/]*)?$"},
+            "kind": {"type": "string", "maxLength": 63, "pattern": "^[A-Za-z]([-A-Za-z0-9]*[A-Za-z0-9])?$"},
+            "metadata": {"type": "object", "properties": {
+                "name": {"type": "string", "pattern": "^[^/%]*$", "not": {"enum": [".", ".."]}},
+                "generateName": {"type": "string", "pattern": "^[^/%]*$"},
+                "namespace": {"type": "string", "maxLength": 63, "pattern": format!("^({DNS_LABEL})?$")},
+                "labels": {"type": "object", "additionalProperties": label},
+                "annotations": {"type": "object", "additionalProperties": string},
+                "finalizers": {"type": "array", "items": {"type": "string", "minLength": 1}},
+                "uid": string, "resourceVersion": string, "selfLink": string,
+                "generation": integer, "deletionGracePeriodSeconds": integer,
+                "creationTimestamp": time, "deletionTimestamp": time,
+                "ownerReferences": records, "managedFields": records,
+            }},
+        }}),
+    );
+    schema
+        .properties
+        .entry("metadata".to_owned())
+        .or_default()
+        .omits_empty = true;
     schema
 });
 
@@ -51,15 +56,17 @@ fn constant(source: Value) -> Schema {
 impl Root<'_> {
     fn fields(&self) -> Schema {
         let name = format!(r"^{DNS_LABEL}(\.{DNS_LABEL})*$");
-        constant(json!({"type": "object", "required": ["apiVersion", "kind", "metadata"], "properties": {
-            "apiVersion": {"type": "string", "enum": [self.api_version]},
-            "kind": {"type": "string", "enum": [self.kind]},
-            "metadata": {"type": "object", "x-kubernetes-preserve-unknown-fields": true, "required": ["name"],
-                "properties": {
-                    "name": {"type": "string", "maxLength": 253, "pattern": name},
-                    "generateName": {"type": "string", "maxLength": 253, "pattern": format!(r"^({DNS_LABEL}\.)*{DNS_LABEL}-*$")},
-                }},
-        }}))
+        constant(
+            json!({"type": "object", "required": ["apiVersion", "kind", "metadata"], "properties": {
+                "apiVersion": {"type": "string", "enum": [self.api_version]},
+                "kind": {"type": "string", "enum": [self.kind]},
+                "metadata": {"type": "object", "x-kubernetes-preserve-unknown-fields": true, "required": ["name"],
+                    "properties": {
+                        "name": {"type": "string", "maxLength": 253, "pattern": name},
+                        "generateName": {"type": "string", "maxLength": 253, "pattern": format!(r"^({DNS_LABEL}\.)*{DNS_LABEL}-*$")},
+                    }},
+            }}),
+        )
     }
 }
 
@@ -96,7 +103,13 @@ impl Schema {
                     own.omits_empty = field.omits_empty;
                     own.restrict(field);
                 }
-                Some(own) if *own != (Schema { kind: field.kind, ..Schema::default() }) => {
+                Some(own)
+                    if *own
+                        != (Schema {
+                            kind: field.kind,
+                            ..Schema::default()
+                        }) =>
+                {
                     own.all_of.push(field.clone());
                 }
                 _ => {

@@ -70,7 +70,10 @@ impl Size {
     /// The sizes just inside and just outside the bounds.
     pub fn edges(self) -> impl Iterator<Item = usize> {
         let lower = self.min.checked_sub(1).map(|below| [below, self.min]);
-        lower.into_iter().chain(self.max.map(|max| [max, max.saturating_add(1)])).flatten()
+        lower
+            .into_iter()
+            .chain(self.max.map(|max| [max, max.saturating_add(1)]))
+            .flatten()
     }
 }
 
@@ -107,10 +110,16 @@ pub struct Schema {
 }
 
 /// Stands for what lies below `x-kubernetes-preserve-unknown-fields`: anything, kept whole.
-static PRESERVED: LazyLock<Schema> =
-    LazyLock::new(|| Schema { nullable: true, preserves_unknown: true, ..Schema::default() });
+static PRESERVED: LazyLock<Schema> = LazyLock::new(|| Schema {
+    nullable: true,
+    preserves_unknown: true,
+    ..Schema::default()
+});
 /// Stands for what lies below `additionalProperties: true`: anything, but objects lose their fields.
-static UNDESCRIBED: LazyLock<Schema> = LazyLock::new(|| Schema { nullable: true, ..Schema::default() });
+static UNDESCRIBED: LazyLock<Schema> = LazyLock::new(|| Schema {
+    nullable: true,
+    ..Schema::default()
+});
 
 impl Schema {
     /// The schema of the field `key`, or `None` if that field is pruned.
@@ -154,7 +163,11 @@ impl Schema {
 
     /// The direct branches of `allOf`, `anyOf`, `oneOf` and `not`.
     pub(crate) fn branches(&self) -> impl Iterator<Item = &Schema> {
-        self.all_of.iter().chain(&self.any_of).chain(&self.one_of).chain(self.not.as_deref())
+        self.all_of
+            .iter()
+            .chain(&self.any_of)
+            .chain(&self.one_of)
+            .chain(self.not.as_deref())
     }
 
     /// The declared nodes one level down, each with its step as findings spell it.
@@ -163,8 +176,13 @@ impl Schema {
             Additional::Schema(values) => Some((Child::Value, &**values)),
             _ => None,
         };
-        let fields = self.properties.iter().map(|(name, field)| (Child::Field(name), field));
-        fields.chain(values).chain(self.items.as_deref().map(|items| (Child::Item, items)))
+        let fields = self
+            .properties
+            .iter()
+            .map(|(name, field)| (Child::Field(name), field));
+        fields
+            .chain(values)
+            .chain(self.items.as_deref().map(|items| (Child::Item, items)))
     }
 
     pub(crate) fn child(&self, child: Child<'_>) -> Option<&Schema> {
@@ -180,7 +198,10 @@ impl Schema {
             Additional::Schema(values) => Some(&mut **values),
             _ => None,
         };
-        self.properties.values_mut().chain(values).chain(self.items.as_deref_mut())
+        self.properties
+            .values_mut()
+            .chain(values)
+            .chain(self.items.as_deref_mut())
     }
 
     /// This schema as it acts on an object that passes through storage: it prunes and defaults only.
@@ -192,7 +213,11 @@ impl Schema {
             preserves_unknown: self.preserves_unknown,
             omits_empty: self.omits_empty,
             items: self.items.as_deref().map(boxed),
-            properties: self.properties.iter().map(|(name, field)| (name.clone(), field.shape())).collect(),
+            properties: self
+                .properties
+                .iter()
+                .map(|(name, field)| (name.clone(), field.shape()))
+                .collect(),
             additional: match &self.additional {
                 Additional::Schema(values) => Additional::Schema(boxed(values)),
                 Additional::Unset => Additional::Unset,

@@ -23,7 +23,9 @@ impl Schema {
                     _ => !(self.omits_empty && is_empty(field)),
                 }
             }),
-            Value::Array(items) => items.iter_mut().for_each(|item| undeclared |= self.item().prune(item)),
+            Value::Array(items) => items
+                .iter_mut()
+                .for_each(|item| undeclared |= self.item().prune(item)),
             _ => {}
         }
         undeclared
@@ -50,7 +52,9 @@ impl Schema {
                     }
                 }
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.item().apply_defaults(item)),
+            Value::Array(items) => items
+                .iter_mut()
+                .for_each(|item| self.item().apply_defaults(item)),
             _ => {}
         }
     }

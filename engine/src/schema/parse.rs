@@ -26,7 +26,13 @@ impl Reader {
             self.refuse("a schema must be an object");
             return schema;
         };
-        let inner = |declared| if place == Place::Branch { Place::Branch } else { declared };
+        let inner = |declared| {
+            if place == Place::Branch {
+                Place::Branch
+            } else {
+                declared
+            }
+        };
         for (keyword, value) in keywords.iter().filter(|(_, value)| !value.is_null()) {
             let read = match keyword.as_str() {
                 "properties" => value.as_object().map(|fields| {
@@ -36,30 +42,45 @@ impl Reader {
                     }
                 }),
                 "items" => {
-                    schema.items = Some(Box::new(self.below(Child::Item, value, inner(Place::Field))));
+                    schema.items = Some(Box::new(self.below(
+                        Child::Item,
+                        value,
+                        inner(Place::Field),
+                    )));
                     Some(())
                 }
                 "additionalProperties" => {
                     schema.additional = match value {
                         Value::Bool(true) => Additional::Allowed,
                         Value::Bool(false) => Additional::Forbidden,
-                        _ => {
-                            Additional::Schema(Box::new(self.below(Child::Value, value, inner(Place::Field))))
-                        }
+                        _ => Additional::Schema(Box::new(self.below(
+                            Child::Value,
+                            value,
+                            inner(Place::Field),
+                        ))),
                     };
                     Some(())
                 }
-                "allOf" => self.branches(value).map(|branches| schema.all_of = branches),
+                "allOf" => self
+                    .branches(value)
+                    .map(|branches| schema.all_of = branches),
                 // The one place where a branch may have a type, and there it only restates int-or-string.
                 "anyOf" if is_int_or_string(value) => {
-                    let typed = |kind| Schema { kind: Some(kind), ..Schema::default() };
+                    let typed = |kind| Schema {
+                        kind: Some(kind),
+                        ..Schema::default()
+                    };
                     if source["x-kubernetes-int-or-string"] != true {
                         schema.any_of = vec![typed(Type::Integer), typed(Type::String)];
                     }
                     Some(())
                 }
-                "anyOf" => self.branches(value).map(|branches| schema.any_of = branches),
-                "oneOf" => self.branches(value).map(|branches| schema.one_of = branches),
+                "anyOf" => self
+                    .branches(value)
+                    .map(|branches| schema.any_of = branches),
+                "oneOf" => self
+                    .branches(value)
+                    .map(|branches| schema.one_of = branches),
                 "not" => {
                     schema.not = Some(Box::new(self.read(value, Place::Branch)));
                     Some(())
@@ -87,24 +108,54 @@ impl Reader {
     }
 
     fn branches(&mut self, value: &Value) -> Option<Vec<Schema>> {
-        Some(value.as_array()?.iter().map(|branch| self.read(branch, Place::Branch)).collect())
+        Some(
+            value
+                .as_array()?
+                .iter()
+                .map(|branch| self.read(branch, Place::Branch))
+                .collect(),
+        )
     }
 }
 
 fn is_int_or_string(any_of: &Value) -> bool {
-    let only =
-        |branch: &Value, kind: &str| branch["type"] == kind && branch.as_object().map(Map::len) == Some(1);
+    let only = |branch: &Value, kind: &str| {
+        branch["type"] == kind && branch.as_object().map(Map::len) == Some(1)
+    };
     matches!(any_of.list(&[]), [first, second] if only(first, "integer") && only(second, "string"))
 }
 
 /// Reads a keyword that holds no schema. `None` means that its value is malformed.
-fn read_keyword(schema: &mut Schema, keyword: &str, value: &Value, all: &Map<String, Value>) -> Option<()> {
-    let count = || value.as_i64().map(|count| usize::try_from(count).unwrap_or(0));
-    let text = || value.as_str().map(|text| Some(text).filter(|text| !text.is_empty()));
-    let limit = |flag| Some(Limit { value: value.as_f64()?, exclusive: all.get(flag) == Some(&true.into()) });
+fn read_keyword(
+    schema: &mut Schema,
+    keyword: &str,
+    value: &Value,
+    all: &Map<String, Value>,
+) -> Option<()> {
+    let count = || {
+        value
+            .as_i64()
+            .map(|count| usize::try_from(count).unwrap_or(0))
+    };
+    let text = || {
+        value
+            .as_str()
+            .map(|text| Some(text).filter(|text| !text.is_empty()))
+    };
+    let limit = |flag| {
+        Some(Limit {
+            value: value.as_f64()?,
+            exclusive: all.get(flag) == Some(&true.into()),
+        })
+    };
     let bound = |size: &mut Size| {
-        count()
-            .map(|count| if keyword.starts_with("min") { size.min = count } else { size.max = Some(count) })
+        count().map(|count| {
+            if keyword.starts_with("min") {
+                size.min = count
+            } else {
+                size.max = Some(count)
+            }
+        })
     };
     match keyword {
         "type" => {
@@ -154,17 +205,20 @@ fn read_keyword(schema: &mut Schema, keyword: &str, value: &Value, all: &Map<Str
             schema.list_type = match value.as_str()? {
                 "atomic" => ListType::Atomic,
                 "set" => ListType::Set,
-                "map" => {
-                    ListType::Map(all.get("x-kubernetes-list-map-keys").and_then(strings).unwrap_or_default())
-                }
+                "map" => ListType::Map(
+                    all.get("x-kubernetes-list-map-keys")
+                        .and_then(strings)
+                        .unwrap_or_default(),
+                ),
                 _ => return None,
             }
         }
         "x-kubernetes-validations" => {
             for rule in value.as_array()? {
-                schema
-                    .rules
-                    .push(Arc::new(Rule::new(rule["rule"].as_str()?, rule["optionalOldSelf"] == true)));
+                schema.rules.push(Arc::new(Rule::new(
+                    rule["rule"].as_str()?,
+                    rule["optionalOldSelf"] == true,
+                )));
             }
         }
         _ => {}
@@ -173,5 +227,9 @@ fn read_keyword(schema: &mut Schema, keyword: &str, value: &Value, all: &Map<Str
 }
 
 fn strings(value: &Value) -> Option<Vec<String>> {
-    value.as_array()?.iter().map(|item| item.as_str().map(str::to_owned)).collect()
+    value
+        .as_array()?
+        .iter()
+        .map(|item| item.as_str().map(str::to_owned))
+        .collect()
 }

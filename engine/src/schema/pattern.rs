@@ -46,9 +46,16 @@ impl Pattern {
         if recent.len() >= REMEMBERED {
             recent.clear();
         }
-        let translated = Translator { rest: source, out: String::new() }.run();
-        let pattern =
-            Self(Arc::new(Compiled { source: source.to_owned(), translated, regex: OnceLock::new() }));
+        let translated = Translator {
+            rest: source,
+            out: String::new(),
+        }
+        .run();
+        let pattern = Self(Arc::new(Compiled {
+            source: source.to_owned(),
+            translated,
+            regex: OnceLock::new(),
+        }));
         recent.insert(source.to_owned(), pattern.clone());
         pattern
     }
@@ -56,7 +63,8 @@ impl Pattern {
     /// A pattern for `text` itself, between `before` and `after`, which are anchors or empty.
     pub fn literal(before: &str, text: &str, after: &str) -> Self {
         let mut source = before.to_owned();
-        text.chars().for_each(|letter| push_literal(&mut source, letter));
+        text.chars()
+            .for_each(|letter| push_literal(&mut source, letter));
         Self::new(&(source + after))
     }
 
@@ -69,7 +77,10 @@ impl Pattern {
     }
 
     pub fn regex(&self) -> Option<&Regex> {
-        self.0.regex.get_or_init(|| Regex::new(self.translated().ok()?).ok()).as_ref()
+        self.0
+            .regex
+            .get_or_init(|| Regex::new(self.translated().ok()?).ok())
+            .as_ref()
     }
 
     /// Whether the pattern occurs in `text`, or `None` if it can't be run.
@@ -113,7 +124,10 @@ impl<'a> Translator<'a> {
     }
 
     fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(prefix)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn until(&mut self, end: &str) -> Option<&'a str> {
@@ -137,11 +151,17 @@ impl<'a> Translator<'a> {
                 }
                 continue;
             }
-            operand = if matches!(letter, '(' | '|') { Operand::Missing } else { Operand::Present };
+            operand = if matches!(letter, '(' | '|') {
+                Operand::Missing
+            } else {
+                Operand::Present
+            };
             match letter {
                 '(' => depth += usize::from(self.group()?),
                 ')' => {
-                    depth = depth.checked_sub(1).ok_or(Invalid("a `)` closes nothing"))?;
+                    depth = depth
+                        .checked_sub(1)
+                        .ok_or(Invalid("a `)` closes nothing"))?;
                     self.out.push(')');
                 }
                 '[' => self.class()?,
@@ -150,7 +170,11 @@ impl<'a> Translator<'a> {
                 _ => push_literal(&mut self.out, letter),
             }
         }
-        if depth == 0 { Ok(self.out) } else { Err(Invalid("a `(` is not closed")) }
+        if depth == 0 {
+            Ok(self.out)
+        } else {
+            Err(Invalid("a `(` is not closed"))
+        }
     }
 
     /// In Go, a `{` that starts no well-formed count is a plain character.
@@ -158,10 +182,22 @@ impl<'a> Translator<'a> {
         if matches!(letter, '*' | '+' | '?') {
             return Ok(Some(letter.to_string()));
         }
-        let length = self.rest.bytes().take_while(|byte| byte.is_ascii_digit() || *byte == b',').count();
-        let (body, after) = self.rest.split_at(if letter == '{' { length } else { return Ok(None) });
-        let count =
-            |digits: &str| digits.parse::<u64>().ok().filter(|_| digits == "0" || !digits.starts_with('0'));
+        let length = self
+            .rest
+            .bytes()
+            .take_while(|byte| byte.is_ascii_digit() || *byte == b',')
+            .count();
+        let (body, after) = self.rest.split_at(if letter == '{' {
+            length
+        } else {
+            return Ok(None);
+        });
+        let count = |digits: &str| {
+            digits
+                .parse::<u64>()
+                .ok()
+                .filter(|_| digits == "0" || !digits.starts_with('0'))
+        };
         let (min, max) = match body.split_once(',') {
             Some((min, max)) if !max.is_empty() => (count(min), count(max)),
             Some((min, _)) => (count(min), count(min)),
@@ -181,13 +217,20 @@ impl<'a> Translator<'a> {
     fn group(&mut self) -> Result<bool, PatternError> {
         if self.eat("?P<") || self.eat("?<") {
             let is_word = |name: &&str| {
-                !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
+                !name.is_empty()
+                    && name
+                        .chars()
+                        .all(|it| it.is_ascii_alphanumeric() || it == '_')
             };
-            self.until(">")
-                .filter(is_word)
-                .ok_or(Invalid("look-around and such group names are not supported"))?;
+            self.until(">").filter(is_word).ok_or(Invalid(
+                "look-around and such group names are not supported",
+            ))?;
         } else if self.eat("?") {
-            let length = self.rest.bytes().take_while(|byte| b"imsU-".contains(byte)).count();
+            let length = self
+                .rest
+                .bytes()
+                .take_while(|byte| b"imsU-".contains(byte))
+                .count();
             let (flags, after) = self.rest.split_at(length);
             self.rest = after;
             let Some(end @ (':' | ')')) = self.next() else {
@@ -201,12 +244,21 @@ impl<'a> Translator<'a> {
     }
 
     fn escape_outside_class(&mut self) -> Result<(), PatternError> {
-        let anchors = [("A", r"\A"), ("z", r"\z"), ("b", r"(?-u:\b)"), ("B", r"(?-u:\B)")];
+        let anchors = [
+            ("A", r"\A"),
+            ("z", r"\z"),
+            ("b", r"(?-u:\b)"),
+            ("B", r"(?-u:\B)"),
+        ];
         if let Some((_, anchor)) = anchors.into_iter().find(|(name, _)| self.eat(name)) {
             self.out += anchor;
         } else if self.eat("Q") {
-            let quoted = self.until(r"\E").unwrap_or_else(|| std::mem::take(&mut self.rest));
-            quoted.chars().for_each(|letter| push_literal(&mut self.out, letter));
+            let quoted = self
+                .until(r"\E")
+                .unwrap_or_else(|| std::mem::take(&mut self.rest));
+            quoted
+                .chars()
+                .for_each(|letter| push_literal(&mut self.out, letter));
         } else {
             match self.escape()? {
                 Escape::Letter(letter) => push_literal(&mut self.out, letter),
@@ -221,7 +273,10 @@ impl<'a> Translator<'a> {
         let letter = self.next().ok_or(Invalid("it ends in a backslash"))?;
         let negated = letter.is_ascii_uppercase();
         let class = |set: &str, negated: bool| {
-            Ok(Escape::Class(format!("[{}{set}]", if negated { "^" } else { "" })))
+            Ok(Escape::Class(format!(
+                "[{}{set}]",
+                if negated { "^" } else { "" }
+            )))
         };
         let code = |digits: &str, radix| {
             let code = u32::from_str_radix(digits, radix).map_err(|_| UNKNOWN)?;
@@ -238,15 +293,26 @@ impl<'a> Translator<'a> {
                     self.next().map(String::from)
                 };
                 let name = name.ok_or(UNKNOWN)?;
-                class(&format!(r"\p{{{}}}", name.trim_start_matches('^')), negated != name.starts_with('^'))
+                class(
+                    &format!(r"\p{{{}}}", name.trim_start_matches('^')),
+                    negated != name.starts_with('^'),
+                )
             }
             'x' if self.eat("{") => code(self.until("}").ok_or(UNKNOWN)?, 16),
-            'x' => {
-                code(&[self.next(), self.next()].into_iter().collect::<Option<String>>().ok_or(UNKNOWN)?, 16)
-            }
+            'x' => code(
+                &[self.next(), self.next()]
+                    .into_iter()
+                    .collect::<Option<String>>()
+                    .ok_or(UNKNOWN)?,
+                16,
+            ),
             '0'..='7' => {
-                let length =
-                    self.rest.bytes().take(2).take_while(|byte| (b'0'..=b'7').contains(byte)).count();
+                let length = self
+                    .rest
+                    .bytes()
+                    .take(2)
+                    .take_while(|byte| (b'0'..=b'7').contains(byte))
+                    .count();
                 if letter != '0' && length == 0 {
                     return Err(Invalid("backreferences are not supported"));
                 }
@@ -272,8 +338,10 @@ impl<'a> Translator<'a> {
             if self.rest.starts_with("[:") && self.rest[2..].contains(":]") {
                 self.eat("[:");
                 let name = self.until(":]").unwrap_or_default();
-                regex_syntax::ast::ClassAsciiKind::from_name(name.strip_prefix('^').unwrap_or(name))
-                    .ok_or(Invalid("a named class is unknown"))?;
+                regex_syntax::ast::ClassAsciiKind::from_name(
+                    name.strip_prefix('^').unwrap_or(name),
+                )
+                .ok_or(Invalid("a named class is unknown"))?;
                 let _ = write!(self.out, "[:{name}:]");
             } else {
                 match self.class_member()? {

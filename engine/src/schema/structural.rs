@@ -19,7 +19,11 @@ pub(crate) struct Refusal {
 
 impl Refusal {
     pub fn certain(path: &str, reason: impl Into<String>) -> Self {
-        Self { path: path.to_owned(), reason: reason.into(), certain: true }
+        Self {
+            path: path.to_owned(),
+            reason: reason.into(),
+            certain: true,
+        }
     }
 }
 
@@ -32,15 +36,31 @@ pub(super) enum Place {
     Branch,
 }
 
-const UNSUPPORTED: [&str; 6] =
-    ["$ref", "id", "additionalItems", "patternProperties", "definitions", "dependencies"];
-const NOT_IN_BRANCHES: [&str; 6] =
-    ["type", "additionalProperties", "default", "title", "description", "nullable"];
+const UNSUPPORTED: [&str; 6] = [
+    "$ref",
+    "id",
+    "additionalItems",
+    "patternProperties",
+    "definitions",
+    "dependencies",
+];
+const NOT_IN_BRANCHES: [&str; 6] = [
+    "type",
+    "additionalProperties",
+    "default",
+    "title",
+    "description",
+    "nullable",
+];
 
 impl Reader {
     /// Checks one node, whose children have been checked.
     pub(super) fn check_structure(&mut self, schema: &Schema, source: &Value, place: Place) {
-        for (keyword, value) in source.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
+        for (keyword, value) in source
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.is_null())
         {
             let keyword = keyword.as_str();
             if UNSUPPORTED.contains(&keyword) || (keyword == "uniqueItems" && value == true) {
@@ -52,11 +72,17 @@ impl Reader {
                 && (value != false || keyword == "default")
                 && value != ""
             {
-                self.refuse(format!("`{keyword}` is not allowed inside allOf, anyOf, oneOf or not"));
+                self.refuse(format!(
+                    "`{keyword}` is not allowed inside allOf, anyOf, oneOf or not"
+                ));
             }
         }
-        if let Some(Err(PatternError::Invalid(reason))) = schema.pattern.as_ref().map(|it| it.translated()) {
-            self.refuse(format!("the pattern is not a Go regular expression: {reason}"));
+        if let Some(Err(PatternError::Invalid(reason))) =
+            schema.pattern.as_ref().map(|it| it.translated())
+        {
+            self.refuse(format!(
+                "the pattern is not a Go regular expression: {reason}"
+            ));
         }
         if place != Place::Branch {
             self.check_type(schema, source, place);
@@ -76,26 +102,49 @@ impl Reader {
     fn check_type(&mut self, schema: &Schema, source: &Value, place: Place) {
         let is_object = schema.kind == Some(Type::Object);
         let is_resource = schema.embedded || place == Place::Root;
-        let mistyped = |name, kind| schema.properties.get(name).is_some_and(|field| field.kind != Some(kind));
+        let mistyped = |name, kind| {
+            schema
+                .properties
+                .get(name)
+                .is_some_and(|field| field.kind != Some(kind))
+        };
         self.check_all([
-            (schema.kind.is_none() && !schema.preserves_unknown, "`type` is missing"),
-            (schema.kind == Some(Type::Array) && schema.items.is_none(), "an array needs `items`"),
+            (
+                schema.kind.is_none() && !schema.preserves_unknown,
+                "`type` is missing",
+            ),
+            (
+                schema.kind == Some(Type::Array) && schema.items.is_none(),
+                "an array needs `items`",
+            ),
             (
                 schema.kind == Some(Type::IntOrString) && schema.preserves_unknown,
                 "int-or-string can't preserve unknown fields",
             ),
             (
                 !schema.properties.is_empty()
-                    && matches!(schema.additional, Additional::Forbidden | Additional::Schema(_)),
+                    && matches!(
+                        schema.additional,
+                        Additional::Forbidden | Additional::Schema(_)
+                    ),
                 "`properties` and `additionalProperties` exclude each other",
             ),
-            (!source["x-kubernetes-map-type"].is_null() && !is_object, "only an object can have a map type"),
-            (schema.embedded && !is_object, "an embedded resource must be an object"),
+            (
+                !source["x-kubernetes-map-type"].is_null() && !is_object,
+                "only an object can have a map type",
+            ),
+            (
+                schema.embedded && !is_object,
+                "an embedded resource must be an object",
+            ),
             (
                 schema.embedded && !schema.preserves_unknown && schema.properties.is_empty(),
                 "an embedded resource needs properties or preserved unknown fields",
             ),
-            (is_resource && schema.additional != Additional::Unset, "a resource can't be a map"),
+            (
+                is_resource && schema.additional != Additional::Unset,
+                "a resource can't be a map",
+            ),
             (
                 is_resource
                     && (mistyped("apiVersion", Type::String)
@@ -104,7 +153,9 @@ impl Reader {
                 "apiVersion, kind or metadata has the wrong type",
             ),
             (
-                schema.branches().any(|branch| branch.properties.contains_key("metadata")),
+                schema
+                    .branches()
+                    .any(|branch| branch.properties.contains_key("metadata")),
                 "`metadata` is not allowed inside allOf, anyOf, oneOf or not",
             ),
         ]);
@@ -133,7 +184,9 @@ impl Reader {
                 "items of a set must be atomic",
             ),
         ]);
-        let ListType::Map(keys) = &schema.list_type else { return };
+        let ListType::Map(keys) = &schema.list_type else {
+            return;
+        };
         for (index, key) in keys.iter().enumerate() {
             let reason = match items.properties.get(key) {
                 None => "a list map key must be a property of the items",
@@ -147,21 +200,34 @@ impl Reader {
                 }
                 Some(_) => continue,
             };
-            self.refusals.push(Refusal::certain(&format!("{}[*].{key}", self.path), reason));
+            self.refusals
+                .push(Refusal::certain(&format!("{}[*].{key}", self.path), reason));
         }
     }
 
     fn check_root(&mut self, schema: &Schema) {
         let restricts_metadata = schema.properties.get("metadata").is_some_and(|metadata| {
-            let bare =
-                Schema { kind: metadata.kind, properties: metadata.properties.clone(), ..Schema::default() };
+            let bare = Schema {
+                kind: metadata.kind,
+                properties: metadata.properties.clone(),
+                ..Schema::default()
+            };
             *metadata != bare
-                || metadata.properties.keys().any(|name| name != "name" && name != "generateName")
+                || metadata
+                    .properties
+                    .keys()
+                    .any(|name| name != "name" && name != "generateName")
         });
         self.check_all([
-            (schema.kind.is_some_and(|kind| kind != Type::Object), "the root must be an object"),
+            (
+                schema.kind.is_some_and(|kind| kind != Type::Object),
+                "the root must be an object",
+            ),
             (schema.nullable, "the root can't be nullable"),
-            (restricts_metadata, "of metadata, only name and generateName can be restricted"),
+            (
+                restricts_metadata,
+                "of metadata, only name and generateName can be restricted",
+            ),
         ]);
         for branch in schema.branches() {
             self.check_declared(branch, schema, "");
@@ -177,7 +243,10 @@ impl Reader {
             let path = format!("{path}{child}");
             match declared.child(child).filter(|schema| !schema.is_implied()) {
                 Some(declared) => self.check_declared(restricted, declared, &path),
-                None => self.refusals.push(Refusal::certain(&path, "named in a branch, but not declared")),
+                None => self.refusals.push(Refusal::certain(
+                    &path,
+                    "named in a branch, but not declared",
+                )),
             }
         }
     }
@@ -188,18 +257,33 @@ impl Reader {
 pub(super) fn check_defaults(schema: &Schema, path: &mut String, refusals: &mut Vec<Refusal>) {
     if let Some(default) = &schema.default {
         if schema.prune(&mut default.clone()) {
-            refusals.push(Refusal::certain(path, "the default has fields that the schema doesn't declare"));
+            refusals.push(Refusal::certain(
+                path,
+                "the default has fields that the schema doesn't declare",
+            ));
         }
         let mut issues = schema.validate(default);
         issues.retain(|issue| !matches!(issue.check, Check::Unique(_)));
         if let Some(issue) = issues.iter().find(|issue| issue.outcome == Outcome::Failed) {
-            refusals.push(Refusal::certain(path, format!("the default is invalid: {}", issue.check)));
-        } else if issues.iter().any(|issue| matches!(issue.check, Check::Rule(_))) {
+            refusals.push(Refusal::certain(
+                path,
+                format!("the default is invalid: {}", issue.check),
+            ));
+        } else if issues
+            .iter()
+            .any(|issue| matches!(issue.check, Check::Rule(_)))
+        {
             let refusal = Refusal::certain(path, "a rule can't be evaluated on the default");
-            refusals.push(Refusal { certain: false, ..refusal });
+            refusals.push(Refusal {
+                certain: false,
+                ..refusal
+            });
         }
     }
-    for (child, below) in schema.children().filter(|(child, _)| !matches!(child, Child::Value)) {
+    for (child, below) in schema
+        .children()
+        .filter(|(child, _)| !matches!(child, Child::Value))
+    {
         with_child(path, child, |path| check_defaults(below, path, refusals));
     }
 }

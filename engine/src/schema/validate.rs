@@ -61,7 +61,11 @@ impl fmt::Display for Check<'_> {
         let or_equal = |limit: &Limit| if limit.exclusive { "" } else { "=" };
         match self {
             Self::Type(Type::IntOrString) => write!(out, "must be an integer or a string"),
-            Self::Type(kind) => write!(out, "must be of type {}", format!("{kind:?}").to_lowercase()),
+            Self::Type(kind) => write!(
+                out,
+                "must be of type {}",
+                format!("{kind:?}").to_lowercase()
+            ),
             Self::Enum(values) => {
                 let values: Vec<_> = values.iter().map(Value::to_string).collect();
                 write!(out, "must be one of {}", values.join(", "))
@@ -75,7 +79,9 @@ impl fmt::Display for Check<'_> {
             Self::Format(name) => write!(out, "must have the format {name}"),
             Self::Required => write!(out, "must be set"),
             Self::Forbidden => write!(out, "must not be set"),
-            Self::Unique(ListType::Map(keys)) => write!(out, "must not repeat a key ({})", keys.join(", ")),
+            Self::Unique(ListType::Map(keys)) => {
+                write!(out, "must not repeat a key ({})", keys.join(", "))
+            }
             Self::Unique(_) => write!(out, "must not repeat an item"),
             Self::Branches(keyword) => write!(out, "must satisfy `{keyword}`"),
             Self::Rule(rule) => write!(out, "must satisfy the rule {}", rule.source()),
@@ -93,7 +99,11 @@ impl Schema {
 
     /// The worst outcome of validating `value`.
     pub(crate) fn outcome(&self, value: &Value) -> Outcome {
-        self.validate(value).iter().map(|issue| issue.outcome).max().unwrap_or(Outcome::Held)
+        self.validate(value)
+            .iter()
+            .map(|issue| issue.outcome)
+            .max()
+            .unwrap_or(Outcome::Held)
     }
 }
 
@@ -148,7 +158,11 @@ impl<'s> Issues<'s> {
     fn check(&mut self, at: &Trail<'_>, check: Check<'s>, outcome: impl Into<Outcome>) {
         let outcome = outcome.into();
         if outcome != Outcome::Held || matches!(check, Check::Rule(_)) {
-            self.0.push(Issue { path: at.path(), check, outcome });
+            self.0.push(Issue {
+                path: at.path(),
+                check,
+                outcome,
+            });
         }
     }
 
@@ -186,15 +200,24 @@ impl<'s> Issues<'s> {
     fn number(&mut self, schema: &Schema, number: &Number, at: &Trail<'_>) {
         let float = number.as_f64().unwrap_or_default();
         let within = |limit: Limit, side| {
-            let order =
-                number.as_i64().map_or(float.total_cmp(&limit.value), |it| it.cmp(&(limit.value as i64)));
+            let order = number.as_i64().map_or(float.total_cmp(&limit.value), |it| {
+                it.cmp(&(limit.value as i64))
+            });
             order == side || (order.is_eq() && !limit.exclusive)
         };
         if let Some(limit) = schema.minimum {
-            self.check(at, Check::Minimum(limit), within(limit, std::cmp::Ordering::Greater));
+            self.check(
+                at,
+                Check::Minimum(limit),
+                within(limit, std::cmp::Ordering::Greater),
+            );
         }
         if let Some(limit) = schema.maximum {
-            self.check(at, Check::Maximum(limit), within(limit, std::cmp::Ordering::Less));
+            self.check(
+                at,
+                Check::Maximum(limit),
+                within(limit, std::cmp::Ordering::Less),
+            );
         }
         if let Some(factor) = schema.multiple_of {
             let divides = match number.as_i64() {
@@ -230,8 +253,10 @@ impl<'s> Issues<'s> {
     fn array(&mut self, schema: &'s Schema, items: &[Value], at: &Trail<'_>) {
         self.size(schema.item_count, items.len(), "items", at);
         let mut seen = HashSet::new();
-        let distinct =
-            items.iter().filter_map(|item| schema.list_type.identity(item)).all(|id| seen.insert(id));
+        let distinct = items
+            .iter()
+            .filter_map(|item| schema.list_type.identity(item))
+            .all(|id| seen.insert(id));
         self.check(at, Check::Unique(&schema.list_type), distinct);
         for (index, item) in items.iter().enumerate() {
             self.value(schema.item(), item, &Trail::Index(at, index));
@@ -241,12 +266,18 @@ impl<'s> Issues<'s> {
     fn object(&mut self, schema: &'s Schema, fields: &Map<String, Value>, at: &Trail<'_>) {
         self.size(schema.property_count, fields.len(), "fields", at);
         for name in &schema.required {
-            self.check(&Trail::Key(at, name), Check::Required, fields.contains_key(name));
+            self.check(
+                &Trail::Key(at, name),
+                Check::Required,
+                fields.contains_key(name),
+            );
         }
         for (key, field) in fields {
             let at = Trail::Key(at, key);
             match schema.field(key) {
-                _ if schema.additional == Additional::Forbidden => self.check(&at, Check::Forbidden, false),
+                _ if schema.additional == Additional::Forbidden => {
+                    self.check(&at, Check::Forbidden, false)
+                }
                 Some(below) => self.value(below, field, &at),
                 None => {}
             }
@@ -257,12 +288,26 @@ impl<'s> Issues<'s> {
         for branch in &schema.all_of {
             self.value(branch, value, at);
         }
-        if let Some(best) = schema.any_of.iter().map(|branch| branch.outcome(value)).min() {
+        if let Some(best) = schema
+            .any_of
+            .iter()
+            .map(|branch| branch.outcome(value))
+            .min()
+        {
             self.check(at, Check::Branches("anyOf"), best);
         }
         if !schema.one_of.is_empty() {
-            let outcomes: Vec<_> = schema.one_of.iter().map(|branch| branch.outcome(value)).collect();
-            let count = |wanted| outcomes.iter().filter(|outcome| **outcome == wanted).count();
+            let outcomes: Vec<_> = schema
+                .one_of
+                .iter()
+                .map(|branch| branch.outcome(value))
+                .collect();
+            let count = |wanted| {
+                outcomes
+                    .iter()
+                    .filter(|outcome| **outcome == wanted)
+                    .count()
+            };
             let exactly_one = match (count(Outcome::Held), count(Outcome::Unchecked)) {
                 (held, 0) => Some(held == 1),
                 (2.., _) => Some(false),

@@ -41,23 +41,49 @@ pub(super) struct Trial<'a> {
 
 impl Trial<'_> {
     pub fn harms(&self) -> Vec<Harm> {
-        let mut harms: Vec<_> = self.after.issues.iter().filter_map(|issue| self.objection(issue)).collect();
+        let mut harms: Vec<_> = self
+            .after
+            .issues
+            .iter()
+            .filter_map(|issue| self.objection(issue))
+            .collect();
         let mut losses = Vec::new();
-        differences(Some(self.sent), &self.before.object, &self.after.object, &Trail::Root, &mut losses);
+        differences(
+            Some(self.sent),
+            &self.before.object,
+            &self.after.object,
+            &Trail::Root,
+            &mut losses,
+        );
         // A value of the wrong type also loses its fields, which says nothing more.
-        let mistyped = || self.after.issues.iter().filter(|issue| matches!(issue.check, Check::Type(_)));
+        let mistyped = || {
+            self.after
+                .issues
+                .iter()
+                .filter(|issue| matches!(issue.check, Check::Type(_)))
+        };
         losses.retain(|loss| !mistyped().any(|issue| loss.path.0.starts_with(&issue.path.0)));
         harms.append(&mut losses);
         harms
     }
 
     fn objection(&self, issue: &Issue<'_>) -> Option<Harm> {
-        let (before, after) = (issue.path.find(&self.before.object), issue.path.find(&self.after.object));
+        let (before, after) = (
+            issue.path.find(&self.before.object),
+            issue.path.find(&self.after.object),
+        );
         let inherited = match issue.check {
             Check::Rule(rule) => {
-                let old_rules = self.old.at(&issue.path).map_or(&[][..], |schema| &schema.rules);
-                rule.follows_from(old_rules.iter().map(|it| &**it).filter(|it| it.runs_on_create()))
-                    && reads_the_same(rule, before, after)
+                let old_rules = self
+                    .old
+                    .at(&issue.path)
+                    .map_or(&[][..], |schema| &schema.rules);
+                rule.follows_from(
+                    old_rules
+                        .iter()
+                        .map(|it| &**it)
+                        .filter(|it| it.runs_on_create()),
+                ) && reads_the_same(rule, before, after)
             }
             _ => before == after && self.before.issues.contains(issue),
         };
@@ -65,12 +91,18 @@ impl Trial<'_> {
             (Outcome::Failed, check) => Damage::Rejected(check.to_string()),
             (Outcome::Unchecked, check) => Damage::Unchecked(check.to_string()),
             // A value that only a default put there is the same in every object.
-            (Outcome::Held, Check::Rule(rule)) if !inherited && !rule.is_decidable() && before.is_some() => {
+            (Outcome::Held, Check::Rule(rule))
+                if !inherited && !rule.is_decidable() && before.is_some() =>
+            {
                 Damage::Unproved(issue.check.to_string())
             }
             (Outcome::Held, _) => return None,
         };
-        Some(Harm { path: issue.path.clone(), damage, inherited })
+        Some(Harm {
+            path: issue.path.clone(),
+            damage,
+            inherited,
+        })
     }
 
     /// The path as findings spell it: `[*]` for any item, `.*` for any key of a map.
@@ -80,7 +112,9 @@ impl Trial<'_> {
             let either = |test: &dyn Fn(&Schema) -> bool| old.into_iter().chain(new).any(test);
             match step {
                 Step::Key(key)
-                    if either(&|it| it.properties.contains_key(key) || it.required.contains(key)) =>
+                    if either(&|it| {
+                        it.properties.contains_key(key) || it.required.contains(key)
+                    }) =>
                 {
                     spelled.extend([".", key]);
                 }
@@ -91,7 +125,10 @@ impl Trial<'_> {
                 // Neither schema describes what lies here, so the last described place stands for it.
                 _ => break,
             }
-            (old, new) = (old.and_then(|it| it.below(step)), new.and_then(|it| it.below(step)));
+            (old, new) = (
+                old.and_then(|it| it.below(step)),
+                new.and_then(|it| it.below(step)),
+            );
         }
         spelled
     }
@@ -107,8 +144,18 @@ pub(super) fn acceptance(issues: &[Issue<'_>]) -> Outcome {
     issues.iter().map(outcome).max().unwrap_or(Outcome::Held)
 }
 
-fn differences(sent: Option<&Value>, before: &Value, after: &Value, at: &Trail<'_>, into: &mut Vec<Harm>) {
-    let harm = |at: &Trail<'_>, damage| Harm { path: at.path(), damage, inherited: false };
+fn differences(
+    sent: Option<&Value>,
+    before: &Value,
+    after: &Value,
+    at: &Trail<'_>,
+    into: &mut Vec<Harm>,
+) {
+    let harm = |at: &Trail<'_>, damage| Harm {
+        path: at.path(),
+        damage,
+        inherited: false,
+    };
     match (before, after) {
         (Value::Object(before), Value::Object(after)) => {
             for (key, was) in before {
@@ -116,9 +163,14 @@ fn differences(sent: Option<&Value>, before: &Value, after: &Value, at: &Trail<'
                 match after.get(key) {
                     Some(is) => differences(sent, was, is, &at, into),
                     // What the client never sent was a default.
-                    None => {
-                        into.push(harm(&at, if sent.is_some() { Damage::Pruned } else { Damage::Changed }))
-                    }
+                    None => into.push(harm(
+                        &at,
+                        if sent.is_some() {
+                            Damage::Pruned
+                        } else {
+                            Damage::Changed
+                        },
+                    )),
                 }
             }
             let added = after.keys().filter(|key| !before.contains_key(*key));
@@ -126,7 +178,13 @@ fn differences(sent: Option<&Value>, before: &Value, after: &Value, at: &Trail<'
         }
         (Value::Array(before), Value::Array(after)) if before.len() == after.len() => {
             for (index, (was, is)) in before.iter().zip(after).enumerate() {
-                differences(sent.and_then(|sent| sent.get(index)), was, is, &Trail::Index(at, index), into);
+                differences(
+                    sent.and_then(|sent| sent.get(index)),
+                    was,
+                    is,
+                    &Trail::Index(at, index),
+                    into,
+                );
             }
         }
         _ if before != after => {
@@ -142,22 +200,35 @@ fn differences(sent: Option<&Value>, before: &Value, after: &Value, at: &Trail<'
 }
 
 fn reads_the_same(rule: &Rule, before: Option<&Value>, after: Option<&Value>) -> bool {
-    let Some(reads) = rule.reads() else { return before == after };
-    before == after || reads.all.iter().all(|read| same_at(&read.path, &read.usage, before, after))
+    let Some(reads) = rule.reads() else {
+        return before == after;
+    };
+    before == after
+        || reads
+            .all
+            .iter()
+            .all(|read| same_at(&read.path, &read.usage, before, after))
 }
 
 fn same_at(path: &[Reach], usage: &Use, before: Option<&Value>, after: Option<&Value>) -> bool {
-    let (Some(before), Some(after)) = (before, after) else { return before.is_none() == after.is_none() };
+    let (Some(before), Some(after)) = (before, after) else {
+        return before.is_none() == after.is_none();
+    };
     match (path.split_first(), before, after) {
         (None, ..) => match usage {
             Use::Presence => before.is_null() == after.is_null(),
             Use::Test(test) => test.outcome(before) == test.outcome(after),
             Use::Free => before == after,
         },
-        (Some((Reach::Field(name), rest)), ..) => same_at(rest, usage, before.get(name), after.get(name)),
+        (Some((Reach::Field(name), rest)), ..) => {
+            same_at(rest, usage, before.get(name), after.get(name))
+        }
         (Some((Reach::Element, rest)), Value::Array(before), Value::Array(after)) => {
             before.len() == after.len()
-                && before.iter().zip(after).all(|(was, is)| same_at(rest, usage, Some(was), Some(is)))
+                && before
+                    .iter()
+                    .zip(after)
+                    .all(|(was, is)| same_at(rest, usage, Some(was), Some(is)))
         }
         _ => before == after,
     }

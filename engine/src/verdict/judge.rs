@@ -46,26 +46,43 @@ pub struct Examined {
 impl<'a> Judge<'a> {
     /// Finds the conversion from `old` to `new`, if there is one.
     pub fn new(old: &'a Crd, new: &'a Crd, rules: &'a Rules, means: Means) -> Self {
-        let conversion = rules.route(old, new, means.with_operator, means.relabels).and_then(|route| {
-            let converter = rules.chain(&route.crd).along(&route)?;
-            let (from, to) = (old.version(&route.from_version)?, new.version(&route.to_version)?);
-            let schema = converter.reshape(&from.schema, &to.schema);
-            let version = Version {
-                name: to.name.clone(),
-                served: true,
-                storage: true,
-                schema,
-                ..from.without_schema()
-            };
-            let others = old
-                .versions
-                .iter()
-                .filter(|it| it.name != from.name && it.name != to.name && !converter.is_relabelling());
-            let versions =
-                others.map(|it| Version { storage: false, ..it.clone() }).chain([version]).collect();
-            Some(Conversion { converted: old.with_versions(versions), route, converter })
-        });
-        Self { old, new, conversion }
+        let conversion = rules
+            .route(old, new, means.with_operator, means.relabels)
+            .and_then(|route| {
+                let converter = rules.chain(&route.crd).along(&route)?;
+                let (from, to) = (
+                    old.version(&route.from_version)?,
+                    new.version(&route.to_version)?,
+                );
+                let schema = converter.reshape(&from.schema, &to.schema);
+                let version = Version {
+                    name: to.name.clone(),
+                    served: true,
+                    storage: true,
+                    schema,
+                    ..from.without_schema()
+                };
+                let others = old.versions.iter().filter(|it| {
+                    it.name != from.name && it.name != to.name && !converter.is_relabelling()
+                });
+                let versions = others
+                    .map(|it| Version {
+                        storage: false,
+                        ..it.clone()
+                    })
+                    .chain([version])
+                    .collect();
+                Some(Conversion {
+                    converted: old.with_versions(versions),
+                    route,
+                    converter,
+                })
+            });
+        Self {
+            old,
+            new,
+            conversion,
+        }
     }
 
     /// How objects are converted, if they are.
@@ -76,29 +93,49 @@ impl<'a> Judge<'a> {
     /// What the change can do to any object, as errors, and what is merely worth knowing, as warnings.
     pub fn compare(&self) -> Vec<Finding> {
         let plain = change::findings(self.old, self.new, &self.old.stored_versions);
-        let Some(Conversion { route, converter, converted }) = &self.conversion else { return plain };
+        let Some(Conversion {
+            route,
+            converter,
+            converted,
+        }) = &self.conversion
+        else {
+            return plain;
+        };
         if Verdict::of(&plain) == Verdict::Compatible {
             return plain;
         }
         let mut findings = change::findings(converted, self.new, &converted.stored_versions);
-        for finding in
-            findings.iter_mut().filter(|finding| finding.version.as_ref() == Some(&route.to_version))
+        for finding in findings
+            .iter_mut()
+            .filter(|finding| finding.version.as_ref() == Some(&route.to_version))
         {
             finding.version = Some(route.from_version.clone());
             if let Some(witness) = &mut finding.witness {
                 converter.unconvert(witness);
-                set(witness, &["apiVersion"], self.old.api_version(&route.from_version));
+                set(
+                    witness,
+                    &["apiVersion"],
+                    self.old.api_version(&route.from_version),
+                );
             }
         }
-        let remains =
-            |was: &Finding| findings.iter().any(|is| (&is.rule, &is.path) == (&was.rule, &was.path));
-        let covered: Vec<_> =
-            plain.into_iter().filter(|it| it.severity == Severity::Error && !remains(it)).collect();
+        let remains = |was: &Finding| {
+            findings
+                .iter()
+                .any(|is| (&is.rule, &is.path) == (&was.rule, &was.path))
+        };
+        let covered: Vec<_> = plain
+            .into_iter()
+            .filter(|it| it.severity == Severity::Error && !remains(it))
+            .collect();
         let mut findings: Findings = findings.into_iter().collect();
         for finding in covered {
             let message = match finding.path {
                 Some(_) => "is carried over by conversion rules".to_owned(),
-                None => format!("objects are converted from {} to {}", route.from_version, route.to_version),
+                None => format!(
+                    "objects are converted from {} to {}",
+                    route.from_version, route.to_version
+                ),
             };
             findings.add(
                 Finding::new(&rules::CONVERTED, message)
@@ -113,12 +150,12 @@ impl<'a> Judge<'a> {
     pub fn way_back(&self, rules: &Rules, means: Means) -> WayBack {
         let mut installed = self.new.with_versions(self.new.versions.clone());
         if self.conversion.is_none() {
-            let kept = self
-                .old
+            let kept = self.old.stored_versions.iter().filter(|it| {
+                self.new.version(it).is_some() && !installed.stored_versions.contains(it)
+            });
+            installed
                 .stored_versions
-                .iter()
-                .filter(|it| self.new.version(it).is_some() && !installed.stored_versions.contains(it));
-            installed.stored_versions.extend(kept.cloned().collect::<Vec<_>>());
+                .extend(kept.cloned().collect::<Vec<_>>());
         }
         WayBack::of(&Judge::new(&installed, self.old, rules, means).compare())
     }
@@ -135,13 +172,22 @@ impl<'a> Judge<'a> {
             object["apiVersion"] = seen;
             loss::unheld(self.old, self.new, &object)
         };
-        batch.into_iter().flat_map(lost_by).collect::<Findings>().into()
+        batch
+            .into_iter()
+            .flat_map(lost_by)
+            .collect::<Findings>()
+            .into()
     }
 
     /// Converts, prunes, defaults and validates each object as on create, and names every one that fares worse.
     /// No finding quotes a value of an object.
     pub fn examine(&self, batch: Vec<Value>) -> Examined {
-        let Some(Conversion { route, converter, converted }) = &self.conversion else {
+        let Some(Conversion {
+            route,
+            converter,
+            converted,
+        }) = &self.conversion
+        else {
             return Examined {
                 findings: objects::examine(self.old, self.new, batch, false),
                 converted: Vec::new(),
@@ -158,11 +204,13 @@ impl<'a> Judge<'a> {
                     .hitting(&stored.id(), None)
             };
             match converter.catch_up(&mut object, true) {
-                Ok(lost) => {
-                    findings.extend(lost.iter().map(|path| {
-                        hit(&rules::PRUNED, path, "has a value that can't be converted".to_owned())
-                    }))
-                }
+                Ok(lost) => findings.extend(lost.iter().map(|path| {
+                    hit(
+                        &rules::PRUNED,
+                        path,
+                        "has a value that can't be converted".to_owned(),
+                    )
+                })),
                 Err(error) => findings.add(hit(&rules::STASH_TOO_LARGE, "", error.to_string())),
             }
             if object == stored {
@@ -178,11 +226,18 @@ impl<'a> Judge<'a> {
             objects::examine(converted, self.new, untouched, false),
         ];
         for mut finding in found.into_iter().flatten() {
-            finding.version = finding
-                .version
-                .map(|it| if it == route.to_version { route.from_version.clone() } else { it });
+            finding.version = finding.version.map(|it| {
+                if it == route.to_version {
+                    route.from_version.clone()
+                } else {
+                    it
+                }
+            });
             findings.add(finding);
         }
-        Examined { findings: findings.into(), converted: names }
+        Examined {
+            findings: findings.into(),
+            converted: names,
+        }
     }
 }

@@ -28,9 +28,15 @@ pub(super) fn examine(old: &Crd, new: &Crd, objects: Vec<Value>, converted: bool
             findings.extend(loss::in_place(old, new, &object));
         }
         // Whoever wrote the object at another version will do so again.
-        let written_at =
-            managers.list(&[]).iter().map(Object::version).filter(|version| old.served(version).is_some());
-        for version in written_at.chain([own_version.as_str()]).collect::<BTreeSet<_>>() {
+        let written_at = managers
+            .list(&[])
+            .iter()
+            .map(Object::version)
+            .filter(|version| old.served(version).is_some());
+        for version in written_at
+            .chain([own_version.as_str()])
+            .collect::<BTreeSet<_>>()
+        {
             let mut add = |mut finding: Finding, field: Option<String>| {
                 finding.version = Some(version.to_owned());
                 findings.add(finding.about(&old.name).hitting(&id, field));
@@ -43,10 +49,22 @@ pub(super) fn examine(old: &Crd, new: &Crd, objects: Vec<Value>, converted: bool
                 )),
                 // In this shape, only the conversion webhook has seen the object.
                 _ if version != own_version && old.converts_by_webhook => continue,
-                (Some(was), Some(is)) => {
-                    Ok(Change { old, new, was, is, stored: &old.stored_versions, converted })
-                }
-                (None, Some(is)) => Ok(Change { old: new, new, was: is, is, stored: &[], converted: true }),
+                (Some(was), Some(is)) => Ok(Change {
+                    old,
+                    new,
+                    was,
+                    is,
+                    stored: &old.stored_versions,
+                    converted,
+                }),
+                (None, Some(is)) => Ok(Change {
+                    old: new,
+                    new,
+                    was: is,
+                    is,
+                    stored: &[],
+                    converted: true,
+                }),
             };
             let change = match change {
                 Ok(change) => change,

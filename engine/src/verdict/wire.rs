@@ -54,10 +54,18 @@ impl Question {
             .map(|text| Rules::parse("rules", text.as_bytes()))
             .transpose()
             .map_err(|it| it.to_string())?;
-        let mut answer =
-            answer(&old, &new, given.as_ref().unwrap_or(own), self.means, self.objects, self.objects_only);
-        answer.serves_route =
-            answer.route.as_ref().is_some_and(|route| own.chain(&route.crd).along(route).is_some());
+        let mut answer = answer(
+            &old,
+            &new,
+            given.as_ref().unwrap_or(own),
+            self.means,
+            self.objects,
+            self.objects_only,
+        );
+        answer.serves_route = answer
+            .route
+            .as_ref()
+            .is_some_and(|route| own.chain(&route.crd).along(route).is_some());
         Ok(answer)
     }
 }
@@ -81,10 +89,16 @@ pub fn answer(
     if let Some(objects) = objects {
         let count = objects.len();
         let examined = judge.examine(objects);
-        (findings, converted) = (with_objects(findings, examined.findings, count), examined.converted);
+        (findings, converted) = (
+            with_objects(findings, examined.findings, count),
+            examined.converted,
+        );
     }
     Answer {
-        report: Report { judged_objects, ..Report::new(findings, rollback, &Waivers::default()) },
+        report: Report {
+            judged_objects,
+            ..Report::new(findings, rollback, &Waivers::default())
+        },
         route: judge.route().cloned(),
         converted,
         serves_route: false,

@@ -22,7 +22,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     let heads = journal::heads(&api).await?;
     // A failed verification is repeated until it passes, or is given up here.
     let can_be_closed = |state: State| state.is_open() || state == State::Failed;
-    let Some(head) = heads.iter().find(|head| head.id == args.run && can_be_closed(head.state)) else {
+    let Some(head) = heads
+        .iter()
+        .find(|head| head.id == args.run && can_be_closed(head.state))
+    else {
         return Err(Failure::cannot(
             format!("there is no unfinished run {}", args.run),
             "List the runs with: kubectl flink history",
@@ -39,16 +42,26 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     } else {
         "It would leave this as it is:"
     };
-    let lines = [head.standing(), summary.to_owned()].into_iter().chain(left.iter().cloned());
-    let text: String = lines.map(|text| line(running.output.format, &text)).collect();
-    running.show(json!({"run": head.id, "digest": head.digest, "left": left}), &text);
+    let lines = [head.standing(), summary.to_owned()]
+        .into_iter()
+        .chain(left.iter().cloned());
+    let text: String = lines
+        .map(|text| line(running.output.format, &text))
+        .collect();
+    running.show(
+        json!({"run": head.id, "digest": head.digest, "left": left}),
+        &text,
+    );
     if running.approval.dry_run.is_some() {
         return Ok(Exit::Done);
     }
     running.approval.grant(&head.digest, "Abandon it?")?;
     run::locked(&api, &running.pace, async |lease| {
         super::execute::check_unmoved(&api, &heads).await?;
-        Journal::open(lease, head.id).await?.update(|head| head.state = State::Abandoned).await
+        Journal::open(lease, head.id)
+            .await?
+            .update(|head| head.state = State::Abandoned)
+            .await
     })
     .await?;
     crate::ui::note(&format!("Run {} is abandoned.", head.id));

@@ -37,7 +37,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    let crds = input::crds(&input::release(std::slice::from_ref(&args.to), args.recursive)?)?;
+    let crds = input::crds(&input::release(
+        std::slice::from_ref(&args.to),
+        args.recursive,
+    )?)?;
     if crds.is_empty() {
         return Err(Failure::cannot(
             format!("{} holds no CRD", args.to.display()),
@@ -48,9 +51,15 @@ pub fn run(args: &Args) -> Result<Exit> {
     let waivers = input::waivers(args.waivers.as_deref())?;
     let manifests = input::objects(&args.filename, args.recursive)?;
     if manifests.is_empty() {
-        return Err(Failure::cannot("there is no manifest to convert", "Check the files given to -f."));
+        return Err(Failure::cannot(
+            "there is no manifest to convert",
+            "Check the files given to -f.",
+        ));
     }
-    if !manifests.iter().any(|it| crds.iter().any(|crd| crd.describes(&it.object))) {
+    if !manifests
+        .iter()
+        .any(|it| crds.iter().any(|crd| crd.describes(&it.object)))
+    {
         ui::note(&format!(
             "No manifest is of a kind that {} defines, so none is converted.",
             args.to.display()
@@ -82,20 +91,29 @@ pub fn run(args: &Args) -> Result<Exit> {
         objects.push(object);
     }
     findings.retain(|finding| finding.severity == Severity::Error);
-    let findings =
-        Report::new(findings.into_iter().collect::<Findings>().into(), WayBack::default(), &waivers).findings;
-    if findings.iter().any(|finding| finding.severity == Severity::Error) {
+    let findings = Report::new(
+        findings.into_iter().collect::<Findings>().into(),
+        WayBack::default(),
+        &waivers,
+    )
+    .findings;
+    if findings
+        .iter()
+        .any(|finding| finding.severity == Severity::Error)
+    {
         return Err(Failure::failed(format!(
             "the converted manifests don't fit the new CRDs\n{}",
             render::findings::plain(&findings)
         )));
     }
-    render::findings::plain(&findings).lines().for_each(ui::note);
+    render::findings::plain(&findings)
+        .lines()
+        .for_each(ui::note);
     match (args.output.format, &objects[..]) {
         (Format::Json, [only]) => ui::print_data(&ui::json(only)),
-        (Format::Json, _) => {
-            ui::print_data(&ui::json(&json!({"apiVersion": "v1", "kind": "List", "items": objects})))
-        }
+        (Format::Json, _) => ui::print_data(&ui::json(
+            &json!({"apiVersion": "v1", "kind": "List", "items": objects}),
+        )),
         _ => ui::print_data(&ui::manifests(&objects)),
     };
     Ok(Exit::Done)

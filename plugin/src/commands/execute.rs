@@ -66,8 +66,12 @@ impl Approval {
 
 /// The runs as they stood when a plan was made. If they have moved since, the plan is stale.
 pub async fn check_unmoved(api: &Api, seen: &[Head]) -> Result<()> {
-    let position =
-        |heads: &[Head]| heads.iter().map(|head| (head.id, head.step, head.state)).collect::<Vec<_>>();
+    let position = |heads: &[Head]| {
+        heads
+            .iter()
+            .map(|head| (head.id, head.step, head.state))
+            .collect::<Vec<_>>()
+    };
     if position(&journal::heads(api).await?) == position(seen) {
         return Ok(());
     }
@@ -84,8 +88,14 @@ pub fn unfinished(head: &Head) -> Failure {
         _ if head.state == State::Waiting => "Finish it with kubectl flink upgrade --verify, or undo it with kubectl flink rollback.".to_owned(),
         _ => "Run its command again, undo it with kubectl flink rollback, or pass --replace-unfinished to upgrade.".to_owned(),
     };
-    Failure::failed(format!("run {} ({}) is unfinished, so nothing was written", head.id, head.title))
-        .next(format!("{next}\nIf none of that can work: kubectl flink abandon {}", head.id))
+    Failure::failed(format!(
+        "run {} ({}) is unfinished, so nothing was written",
+        head.id, head.title
+    ))
+    .next(format!(
+        "{next}\nIf none of that can work: kubectl flink abandon {}",
+        head.id
+    ))
 }
 
 impl Executor<'_> {
@@ -94,7 +104,10 @@ impl Executor<'_> {
     }
 
     fn show(&self, plan: &Plan) {
-        self.args.show(render::plan::as_data(plan), &render::plan::as_text(self.format(), plan));
+        self.args.show(
+            render::plan::as_data(plan),
+            &render::plan::as_text(self.format(), plan),
+        );
     }
 
     /// Shows a new plan and, once it is approved, runs it. `seen` are the runs as they stood; `replaces` is an open one.
@@ -107,12 +120,19 @@ impl Executor<'_> {
     ) -> Result<Exit> {
         let (is_dry, lacking) = (
             self.args.approval.dry_run.is_some(),
-            plan.report.findings.iter().find(|it| it.is(&findings::RIGHT_LACKING)),
+            plan.report
+                .findings
+                .iter()
+                .find(|it| it.is(&findings::RIGHT_LACKING)),
         );
         if let Some(finding) = lacking.filter(|_| !is_dry) {
-            return Err(Failure::cannot(format!("{}; nothing was written", finding.message), &finding.fix));
+            return Err(Failure::cannot(
+                format!("{}; nothing was written", finding.message),
+                &finding.fix,
+            ));
         }
-        let ends_here = is_dry || !plan.report.safe || (plan.steps.is_empty() && replaces.is_none());
+        let ends_here =
+            is_dry || !plan.report.safe || (plan.steps.is_empty() && replaces.is_none());
         self.show(&plan);
         if ends_here {
             ui::note(match plan.report.safe {
@@ -148,7 +168,11 @@ impl Executor<'_> {
         }
         // What `--prepare` had approved needs no second approval, but nothing else passes as a verification.
         let is_prepared = plan.mode == Mode::AroundSync
-            && plan.steps.iter().take(head.step + 1).any(|step| *step == Step::AwaitSync);
+            && plan
+                .steps
+                .iter()
+                .take(head.step + 1)
+                .any(|step| *step == Step::AwaitSync);
         let only_verifies = plan.steps.get(head.step) == Some(&Step::Verify);
         if verifies && !is_prepared && !only_verifies {
             return Err(unfinished(head));
@@ -165,18 +189,30 @@ impl Executor<'_> {
                 ));
             }
             if verifies && journal.head().state == State::Waiting {
-                Upgrade::new(&plan, &journal, &self.args.pace, self.connection).await_sync().await?;
-                journal.update(|head| (head.step, head.state) = (head.step + 1, State::Unfinished)).await?;
+                Upgrade::new(&plan, &journal, &self.args.pace, self.connection)
+                    .await_sync()
+                    .await?;
+                journal
+                    .update(|head| (head.step, head.state) = (head.step + 1, State::Unfinished))
+                    .await?;
             }
-            let step =
-                Upgrade::new(&plan, &journal, &self.args.pace, self.connection).first_open_step().await?;
+            let step = Upgrade::new(&plan, &journal, &self.args.pace, self.connection)
+                .first_open_step()
+                .await?;
             journal.update(|head| head.step = step).await?;
             // With something down, the step itself fails, and the run goes back.
             if !plan.has_something_down(journal.head().step + 1) {
-                let next = "Remove the cause and run this again, or go back with kubectl flink rollback.";
+                let next =
+                    "Remove the cause and run this again, or go back with kubectl flink rollback.";
                 check_pending(&journal.api, self.connection, &plan, journal.head().step)
                     .await
-                    .map_err(|failure| if failure.next.is_empty() { failure.next(next) } else { failure })?;
+                    .map_err(|failure| {
+                        if failure.next.is_empty() {
+                            failure.next(next)
+                        } else {
+                            failure
+                        }
+                    })?;
             }
             self.carry_out(lease, &journal, &plan).await
         })
@@ -184,10 +220,15 @@ impl Executor<'_> {
     }
 
     async fn carry_out(&self, lease: &Lease, journal: &Journal, plan: &Plan) -> Result<Exit> {
-        let Err(failure) = self.run_or_go_back(lease, journal, plan).await else { return Ok(Exit::Done) };
+        let Err(failure) = self.run_or_go_back(lease, journal, plan).await else {
+            return Ok(Exit::Done);
+        };
         // Without a connection, `status` tells it later.
         let down = left_down::by_open_runs(&self.api).await.unwrap_or_default();
-        Err(Failure { message: [vec![failure.message.clone()], down].concat().join("\n"), ..failure })
+        Err(Failure {
+            message: [vec![failure.message.clone()], down].concat().join("\n"),
+            ..failure
+        })
     }
 
     async fn run_or_go_back(&self, lease: &Lease, journal: &Journal, plan: &Plan) -> Result<Exit> {
@@ -199,20 +240,25 @@ impl Executor<'_> {
         };
         let head = journal.head();
         let is_last_step = head.step + 1 >= head.steps;
-        let rolls_back = head.has_written && upgrade.calls_for_rollback.get() && plan.mode == Mode::Whole;
+        let rolls_back =
+            head.has_written && upgrade.calls_for_rollback.get() && plan.mode == Mode::Whole;
         let state = if !head.has_written || (is_last_step && !rolls_back) {
             State::Failed
         } else {
             State::Unfinished
         };
-        journal.update(|head| (head.state, head.error) = (state, failure.message.clone())).await?;
+        journal
+            .update(|head| (head.state, head.error) = (state, failure.message.clone()))
+            .await?;
         output::set_result(run_as_data(plan, head.id, state));
         if !rolls_back {
             let next = match state {
                 _ if !head.has_written && plan.has_something_down(0) => {
                     "This run changed nothing, and the one before it is still unfinished."
                 }
-                _ if !head.has_written => "Nothing was changed: the operator and its jobs are as they were.",
+                _ if !head.has_written => {
+                    "Nothing was changed: the operator and its jobs are as they were."
+                }
                 State::Unfinished if plan.mode == Mode::Rollback => {
                     "Remove the cause, then finish going back with: kubectl flink rollback"
                 }
@@ -226,29 +272,43 @@ impl Executor<'_> {
         }
         failure.report();
         ui::note("Rolling back.");
-        let (back, back_head) = rollback::plan(self, &journal.head(), &Default::default(), true).await?;
+        let (back, back_head) =
+            rollback::plan(self, &journal.head(), &Default::default(), true).await?;
         if !back.report.safe {
-            ui::print(&render::findings::render(&back.report.findings, Format::Text));
+            ui::print(&render::findings::render(
+                &back.report.findings,
+                Format::Text,
+            ));
             return Err(Failure::failed("the way back is blocked too")
                 .next("Remove the cause, then run the upgrade again or kubectl flink rollback."));
         }
         let back_journal = begin(
             lease,
-            Head { digest: back.digest(), steps: back.steps.len(), ..back_head },
+            Head {
+                digest: back.digest(),
+                steps: back.steps.len(),
+                ..back_head
+            },
             &back,
             Some(head.id),
         )
         .await?;
         Box::pin(self.run_or_go_back(lease, &back_journal, &back)).await?;
         output::set_result(run_as_data(plan, head.id, State::RolledBack));
-        Err(Failure::failed(format!("run {} failed, and was rolled back", head.id))
-            .next("Remove the cause above, then upgrade again."))
+        Err(
+            Failure::failed(format!("run {} failed, and was rolled back", head.id))
+                .next("Remove the cause above, then upgrade again."),
+        )
     }
 
     fn summarise(&self, journal: &Journal, plan: &Plan, upgrade: &Upgrade<'_>) -> Exit {
         let (head, verified) = (journal.head(), upgrade.verified.borrow());
         let savepoint = |notes: &journal::Notes| {
-            notes.stopped.iter().chain(&notes.saved).find_map(|event| event.savepoint.clone())
+            notes
+                .stopped
+                .iter()
+                .chain(&notes.saved)
+                .find_map(|event| event.savepoint.clone())
         };
         let jobs = plan
             .jobs
@@ -256,32 +316,45 @@ impl Executor<'_> {
             .enumerate()
             .map(|(index, decision)| (decision, journal.notes(index), verified.get(&index)));
         let mut data = run_as_data(plan, head.id, head.state);
-        for ((_, notes, found), job) in jobs.clone().zip(data["jobs"].as_array_mut().into_iter().flatten()) {
-            (job["verified"], job["savepoint"], job["downtimeSeconds"]) =
-                (json!(found), json!(savepoint(&notes)), json!(notes.downtime()));
+        for ((_, notes, found), job) in jobs
+            .clone()
+            .zip(data["jobs"].as_array_mut().into_iter().flatten())
+        {
+            (job["verified"], job["savepoint"], job["downtimeSeconds"]) = (
+                json!(found),
+                json!(savepoint(&notes)),
+                json!(notes.downtime()),
+            );
         }
         if output::set_result(data) {
             return Exit::Done;
         }
-        let is_shown =
-            |outcome| plan.jobs.len() <= 20 || outcome == Outcome::Restarted || self.format() == Format::Wide;
+        let is_shown = |outcome| {
+            plan.jobs.len() <= 20 || outcome == Outcome::Restarted || self.format() == Format::Wide
+        };
         let rows: Vec<_> = jobs
             .filter(|(it, ..)| is_shown(it.outcome))
             .filter_map(|(it, notes, found)| {
-                let none = if it.job.state == JobState::Running && it.outcome != Outcome::Restarted {
+                let none = if it.job.state == JobState::Running && it.outcome != Outcome::Restarted
+                {
                     "none"
                 } else {
                     "-"
                 };
                 Some([
                     it.job.id(),
-                    notes.downtime().map_or(none.to_owned(), |seconds| format!("{seconds:.1} s")),
+                    notes
+                        .downtime()
+                        .map_or(none.to_owned(), |seconds| format!("{seconds:.1} s")),
                     found?.clone(),
                 ])
             })
             .collect();
         if !rows.is_empty() {
-            ui::print(&format!("\n{}", render::table(self.format(), ["JOB", "DOWNTIME", "VERIFIED"], rows)));
+            ui::print(&format!(
+                "\n{}",
+                render::table(self.format(), ["JOB", "DOWNTIME", "VERIFIED"], rows)
+            ));
         }
         let tally = Some(render::plan::tally(plan))
             .filter(|it| !it.is_empty())
@@ -289,9 +362,16 @@ impl Executor<'_> {
             .unwrap_or_default();
         ui::print(&match head.state {
             State::Waiting => {
-                format!("Run {} is prepared. After the sync: kubectl flink upgrade --verify\n", head.id)
+                format!(
+                    "Run {} is prepared. After the sync: kubectl flink upgrade --verify\n",
+                    head.id
+                )
             }
-            _ => format!("Run {} ({}) is done.{tally}\n", head.id, ui::clean(&head.title)),
+            _ => format!(
+                "Run {} ({}) is done.{tally}\n",
+                head.id,
+                ui::clean(&head.title)
+            ),
         });
         Exit::Done
     }
@@ -312,15 +392,27 @@ async fn begin(lease: &Lease, head: Head, plan: &Plan, replaces: Option<u64>) ->
         .filter(|write| write.changes)
         .filter_map(|write| write.live.as_ref())
         .filter(|live| is_crd(live));
-    let mut collections: std::collections::BTreeSet<_> =
-        crds.filter_map(|crd| compile(crd).ok()?.objects()).collect();
+    let mut collections: std::collections::BTreeSet<_> = crds
+        .filter_map(|crd| compile(crd).ok()?.objects())
+        .collect();
     let restarted = plan.jobs.iter().filter(|it| it.restart.is_some());
     collections.extend(restarted.map(|it| it.job.address.clone().within("").named("")));
-    Journal::begin(lease, Head { replaces, ..head }, plan, &Vec::from_iter(collections)).await
+    Journal::begin(
+        lease,
+        Head { replaces, ..head },
+        plan,
+        &Vec::from_iter(collections),
+    )
+    .await
 }
 
 /// Fails if the steps from `first` on would no longer do what was judged.
-async fn check_pending(api: &Api, connection: &Connection, plan: &Plan, first: usize) -> Result<()> {
+async fn check_pending(
+    api: &Api,
+    connection: &Connection,
+    plan: &Plan,
+    first: usize,
+) -> Result<()> {
     for step in plan.steps.iter().skip(first) {
         if let (Step::Helm, Some(run)) = (step, &plan.helm) {
             Helm::new(connection)?.check_render(api, run).await?;
@@ -332,11 +424,17 @@ async fn check_pending(api: &Api, connection: &Connection, plan: &Plan, first: u
 
 /// A person may have taken minutes to approve.
 async fn check_jobs_unedited(api: &Api, plan: &Plan) -> Result<()> {
-    for known in plan.jobs.iter().filter(|it| it.restart.is_some()).map(|it| &it.job) {
+    for known in plan
+        .jobs
+        .iter()
+        .filter(|it| it.restart.is_some())
+        .map(|it| &it.job)
+    {
         let object = api.get(&known.address).await?.unwrap_or_default();
         if Ticket::on(&object).is_none()
-            && Job::of(&object)
-                .is_none_or(|job| (job.uid, job.generation) != (known.uid.clone(), known.generation))
+            && Job::of(&object).is_none_or(|job| {
+                (job.uid, job.generation) != (known.uid.clone(), known.generation)
+            })
         {
             return Err(Failure::failed(format!(
                 "{} was edited after the plan was made; nothing was written",

@@ -23,7 +23,11 @@ pub struct Args {
 
 fn savepoints(notes: &Notes) -> impl Iterator<Item = (&'static str, &str)> {
     // A run that took over a stopped job knows that savepoint from the restore.
-    let stop = if notes.stopped.is_some() { ("stop", &notes.stopped) } else { ("restore", &notes.restored) };
+    let stop = if notes.stopped.is_some() {
+        ("stop", &notes.stopped)
+    } else {
+        ("restore", &notes.restored)
+    };
     [("safety", &notes.saved), stop]
         .into_iter()
         .filter_map(|(why, event)| Some((why, event.as_ref()?.savepoint.as_deref()?)))
@@ -40,7 +44,10 @@ async fn print_backup(api: &Api, head: &Head) -> Result<Exit> {
         } else {
             "it took none, or its Secrets are gone"
         };
-        return Err(Failure::failed(format!("run {} has no backup: {cause}", head.id)));
+        return Err(Failure::failed(format!(
+            "run {} has no backup: {cause}",
+            head.id
+        )));
     }
     ui::print_data(&ui::manifests(&objects));
     Ok(Exit::Done)
@@ -64,15 +71,30 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     let (mut runs, mut saved, mut data) = (Vec::new(), Vec::new(), Vec::new());
     for head in &heads {
         let notes = journal::notes(&api, head.id).await?;
-        let started = Timestamp::from_second(head.started / 1000).unwrap_or_default().to_string();
-        let all =
-            || notes.values().flat_map(|notes| savepoints(notes).map(move |(why, path)| (notes, why, path)));
+        let started = Timestamp::from_second(head.started / 1000)
+            .unwrap_or_default()
+            .to_string();
+        let all = || {
+            notes
+                .values()
+                .flat_map(|notes| savepoints(notes).map(move |(why, path)| (notes, why, path)))
+        };
         saved.extend(all().map(|(notes, why, path)| {
-            [head.id.to_string(), notes.job.clone(), why.to_owned(), path.to_owned()]
+            [
+                head.id.to_string(),
+                notes.job.clone(),
+                why.to_owned(),
+                path.to_owned(),
+            ]
         }));
         let paths: Vec<_> = all().map(|(notes, why, path)| json!({"job": notes.job, "reason": why, "path": path, "downtimeSeconds": notes.downtime()})).collect();
         data.push(json!({"run": head.id, "kind": head.kind, "title": head.title, "started": started, "state": head.state, "error": head.error, "savepoints": paths}));
-        runs.push([head.id.to_string(), started, word(head.state), head.title.clone()]);
+        runs.push([
+            head.id.to_string(),
+            started,
+            word(head.state),
+            head.title.clone(),
+        ]);
     }
     if output::set_result(data) {
         return Ok(Exit::Done);
@@ -80,13 +102,26 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     if runs.is_empty() {
         ui::note("No run is recorded.");
     } else {
-        ui::print(&render::table(format, ["RUN", "STARTED", "STATE", "WHAT"], runs));
+        ui::print(&render::table(
+            format,
+            ["RUN", "STARTED", "STATE", "WHAT"],
+            runs,
+        ));
     }
     if !saved.is_empty() {
-        ui::print(&format!("\n{}", render::table(format, ["RUN", "JOB", "REASON", "SAVEPOINT"], saved)));
+        ui::print(&format!(
+            "\n{}",
+            render::table(format, ["RUN", "JOB", "REASON", "SAVEPOINT"], saved)
+        ));
     }
-    for head in heads.iter().filter(|head| args.run.is_some() && !head.error.is_empty()) {
-        ui::print(&format!("\n{}", render::report::line(format, &format!("It failed: {}", head.error))));
+    for head in heads
+        .iter()
+        .filter(|head| args.run.is_some() && !head.error.is_empty())
+    {
+        ui::print(&format!(
+            "\n{}",
+            render::report::line(format, &format!("It failed: {}", head.error))
+        ));
     }
     Ok(Exit::Done)
 }

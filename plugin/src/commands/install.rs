@@ -63,7 +63,9 @@ pub fn embedded(text: &str) -> Result<Vec<Value>> {
 }
 
 fn endpoint(args: &Args) -> Result<Option<Endpoint>> {
-    let Some((url, file)) = args.url.as_ref().zip(args.ca_file.as_ref()) else { return Ok(None) };
+    let Some((url, file)) = args.url.as_ref().zip(args.ca_file.as_ref()) else {
+        return Ok(None);
+    };
     if !url.starts_with("https://") || url.contains(['?', '#', '@']) {
         return Err(Failure::cannot(
             format!("{url} is not a plain https URL"),
@@ -77,8 +79,10 @@ fn endpoint(args: &Args) -> Result<Option<Endpoint>> {
             textwrap::fill(&BASE64_STANDARD.encode(der), 64)
         )
     };
-    let bundle: String =
-        certificates(&file.display().to_string(), &input::bytes(file)?)?.iter().map(pem).collect();
+    let bundle: String = certificates(&file.display().to_string(), &input::bytes(file)?)?
+        .iter()
+        .map(pem)
+        .collect();
     Ok(Some(Endpoint {
         url: Some(url.trim_end_matches('/').to_owned()),
         prefix: String::new(),
@@ -91,21 +95,34 @@ fn manifests(args: &Args, endpoint: Option<&Endpoint>, rules: &Rules) -> Result<
     if let Some(endpoint) = endpoint {
         for object in &mut objects {
             match object.kind() {
-                "ValidatingWebhookConfiguration" => set(object, &["webhooks"], endpoint.validating(rules)),
-                "MutatingWebhookConfiguration" => set(object, &["webhooks"], endpoint.mutating(rules, &[])),
+                "ValidatingWebhookConfiguration" => {
+                    set(object, &["webhooks"], endpoint.validating(rules))
+                }
+                "MutatingWebhookConfiguration" => {
+                    set(object, &["webhooks"], endpoint.mutating(rules, &[]))
+                }
                 _ => {}
             }
         }
         return Ok(objects);
     }
-    objects.extend(args.rules.iter().flat_map(|_| rules_objects(rules)).map(|(_, object)| object));
+    objects.extend(
+        args.rules
+            .iter()
+            .flat_map(|_| rules_objects(rules))
+            .map(|(_, object)| object),
+    );
     objects.extend(embedded(SERVER)?);
-    for container in
-        objects.iter_mut().filter_map(|object| object.pointer_mut("/spec/template/spec/containers/0"))
+    for container in objects
+        .iter_mut()
+        .filter_map(|object| object.pointer_mut("/spec/template/spec/containers/0"))
     {
         container["image"] = json!(args.image);
-        container["args"] =
-            container.texts(&["args"]).into_iter().chain(args.audit.then_some("--audit")).collect();
+        container["args"] = container
+            .texts(&["args"])
+            .into_iter()
+            .chain(args.audit.then_some("--audit"))
+            .collect();
     }
     Ok(objects)
 }
@@ -115,11 +132,18 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     let objects = manifests(&args, endpoint.as_ref(), &rules)?;
     if let Some(format) = &args.output {
         let list = || ui::json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
-        ui::print_data(&if format == "json" { list() } else { ui::manifests(&objects) });
+        ui::print_data(&if format == "json" {
+            list()
+        } else {
+            ui::manifests(&objects)
+        });
         return Ok(Exit::Done);
     }
     let api = connection.connect().await?;
-    let installed = api.get(&names::guard_configuration()).await?.and_then(|it| Endpoint::of(&it));
+    let installed = api
+        .get(&names::guard_configuration())
+        .await?
+        .and_then(|it| Endpoint::of(&it));
     let moves = installed
         .as_ref()
         .is_some_and(|installed| installed.url != endpoint.as_ref().and_then(|it| it.url.clone()));
@@ -128,20 +152,27 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
             || installed.as_ref().is_some_and(|it| it.url.is_none())
             || !converted_crds(&api).await?.is_empty())
     {
-        return Err(Failure::failed("the webhook is installed at another address")
-            .next("Remove that one first: kubectl flink uninstall"));
+        return Err(
+            Failure::failed("the webhook is installed at another address")
+                .next("Remove that one first: kubectl flink uninstall"),
+        );
     }
     if let Some(endpoint) = &endpoint {
         let unreached = |failure: Failure| {
             Failure::cannot(
                 format!(
                     "{}; nothing was written",
-                    failure.message.replace("the webhook is installed but", "the server")
+                    failure
+                        .message
+                        .replace("the webhook is installed but", "the server")
                 ),
                 "Start it, and check --url and --ca-file.",
             )
         };
-        let about = Webhook::at(&api, endpoint.clone())?.ready().await.map_err(unreached)?;
+        let about = Webhook::at(&api, endpoint.clone())?
+            .ready()
+            .await
+            .map_err(unreached)?;
         if about["looksUp"] != true {
             ui::note(
                 "The server has no credentials for a cluster, so it denies every CRD change that it can't prove compatible.",
@@ -151,11 +182,12 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     write(&api, objects, endpoint.as_ref(), &rules).await?;
     if endpoint.is_none() {
         let _activity = ui::Activity::start("waiting for the server");
-        let unarmed =
-            "Nothing is blocked until it answers. Look at it with: kubectl -n kubectl-flink get pods";
+        let unarmed = "Nothing is blocked until it answers. Look at it with: kubectl -n kubectl-flink get pods";
         await_rollout(
             &api,
-            &Address::deployments().within(names::NAMESPACE).named(names::WEBHOOK),
+            &Address::deployments()
+                .within(names::NAMESPACE)
+                .named(names::WEBHOOK),
             args.timeout,
         )
         .await
@@ -166,11 +198,16 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
                 api.get(&names::mutating_configuration()).await?,
             ];
             wait::done_if(
-                armed.iter().flatten().all(|it| !it.list(&["webhooks"]).is_empty()),
+                armed
+                    .iter()
+                    .flatten()
+                    .all(|it| !it.list(&["webhooks"]).is_empty()),
                 "the server has not armed its configurations",
             )
         };
-        wait::until(args.timeout, is_armed).await.map_err(|it| it.next(unarmed))?;
+        wait::until(args.timeout, is_armed)
+            .await
+            .map_err(|it| it.next(unarmed))?;
         if let Some(webhook) = Webhook::find(&api).await?.filter(|_| args.rules.is_some()) {
             webhook.publish_rules(&api, &rules).await?;
         }
@@ -179,7 +216,12 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-async fn write(api: &Api, objects: Vec<Value>, endpoint: Option<&Endpoint>, rules: &Rules) -> Result<()> {
+async fn write(
+    api: &Api,
+    objects: Vec<Value>,
+    endpoint: Option<&Endpoint>,
+    rules: &Rules,
+) -> Result<()> {
     let (mut discovery, mut placed) = (Discovery::new(api), Vec::new());
     for mut object in objects {
         let unknown = || {
@@ -188,7 +230,10 @@ async fn write(api: &Api, objects: Vec<Value>, endpoint: Option<&Endpoint>, rule
                 "It takes Kubernetes 1.30 or later.",
             )
         };
-        let address = discovery.place(&mut object, &[]).await?.ok_or_else(unknown)?;
+        let address = discovery
+            .place(&mut object, &[])
+            .await?
+            .ok_or_else(unknown)?;
         if !survey::may(api, "create", &address.clone().named("")).await? {
             return Err(Failure::cannot(
                 format!("you may not create {address}; nothing was written"),
@@ -200,7 +245,13 @@ async fn write(api: &Api, objects: Vec<Value>, endpoint: Option<&Endpoint>, rule
     for (address, mut object) in placed {
         if let Some(endpoint) = endpoint.filter(|_| address == names::mutating_configuration()) {
             object["webhooks"] = endpoint
-                .mutating(rules, api.get(&address).await?.unwrap_or_default().list(&["webhooks"]))
+                .mutating(
+                    rules,
+                    api.get(&address)
+                        .await?
+                        .unwrap_or_default()
+                        .list(&["webhooks"]),
+                )
                 .into();
         } else if address.plural.ends_with("webhookconfigurations")
             && endpoint.is_none()

@@ -48,15 +48,21 @@ pub enum Verb {
     Resume,
 }
 
-async fn perform(control: &Control, verb: &Verb, job: &Job) -> Result<(&'static str, Option<Event>)> {
+async fn perform(
+    control: &Control,
+    verb: &Verb,
+    job: &Job,
+) -> Result<(&'static str, Option<Event>)> {
     let is_midway = Ticket::on(&control.read(job).await?.0).is_some();
     match (verb, &job.state) {
         _ if job.role == Role::SessionCluster => {
-            Err(Failure::failed("it is a session cluster, not a job").next("Name its FlinkSessionJobs."))
+            Err(Failure::failed("it is a session cluster, not a job")
+                .next("Name its FlinkSessionJobs."))
         }
-        (Verb::Savepoint(directory), State::Running) => {
-            Ok(("saved", Some(control.savepoint(job, directory.as_deref(), true).await?)))
-        }
+        (Verb::Savepoint(directory), State::Running) => Ok((
+            "saved",
+            Some(control.savepoint(job, directory.as_deref(), true).await?),
+        )),
         (Verb::Savepoint(_), state) => Err(Failure::failed(format!("it is not running: {state}"))),
         (Verb::Suspend, State::Stopped) if !is_midway => Ok(("was already stopped", None)),
         (Verb::Suspend, _) if job.no_restart.is_some() => Err(Failure::failed(format!(
@@ -88,15 +94,24 @@ pub async fn run(args: Args, verb: Verb, connection: &Connection) -> Result<Exit
     if !args.yes {
         ui::confirm(&format!(
             "{name} {}?",
-            ui::clean(&render::some(jobs.iter().map(Job::id).collect::<Vec<_>>().iter(), 10))
+            ui::clean(&render::some(
+                jobs.iter().map(Job::id).collect::<Vec<_>>().iter(),
+                10
+            ))
         ))?;
     }
     let control = Control::new(api, args.timeout, wait::random_name());
     let one = async |job: &Job| {
         let _activity = ui::Activity::start(&job.id());
-        perform(&control, &verb, job).await.map_err(|failure| failure.about(&job.id()))
+        perform(&control, &verb, job)
+            .await
+            .map_err(|failure| failure.about(&job.id()))
     };
-    let results: Vec<_> = stream::iter(&jobs).map(one).buffered(usize::from(args.parallel)).collect().await;
+    let results: Vec<_> = stream::iter(&jobs)
+        .map(one)
+        .buffered(usize::from(args.parallel))
+        .collect()
+        .await;
     let (mut text, mut data, mut failures) = (String::new(), Vec::new(), Vec::new());
     for (job, result) in jobs.iter().zip(results) {
         match result {
@@ -106,7 +121,9 @@ pub async fn run(args: Args, verb: Verb, connection: &Connection) -> Result<Exit
                     ui::clean(&format!(
                         "{}: {}",
                         job.id(),
-                        event.as_ref().map_or(what.to_owned(), |it| it.describe(what, link))
+                        event
+                            .as_ref()
+                            .map_or(what.to_owned(), |it| it.describe(what, link))
                     ))
                 );
                 let (savepoint, proof) = event.map(|it| (it.savepoint, it.proof)).unzip();

@@ -33,15 +33,22 @@ pub async fn converted_crds(api: &Api) -> Result<Vec<String>> {
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
-    let executor = Executor { api: connection.connect().await?, connection, args: &args.running };
+    let executor = Executor {
+        api: connection.connect().await?,
+        connection,
+        args: &args.running,
+    };
     let heads = journal::heads(&executor.api).await?;
     match heads.iter().rfind(|head| head.state.is_open()) {
         Some(head) if head.kind == Kind::Retire => return executor.resume(head, false).await,
         Some(head) => return Err(unfinished(head)),
         None => {}
     }
-    let mut request =
-        Request { retires: true, rules: flink_engine::rules::Rules::builtin(), ..Request::default() };
+    let mut request = Request {
+        retires: true,
+        rules: flink_engine::rules::Rules::builtin(),
+        ..Request::default()
+    };
     for name in converted_crds(&executor.api).await? {
         let lost = || {
             Failure::cannot(
@@ -50,12 +57,22 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
             )
         };
         let record = Record::read(&executor.api, &name).await?.ok_or_else(lost)?;
-        request.target.push(Manifest { object: record.shipped, origin: name });
+        request.target.push(Manifest {
+            object: record.shipped,
+            origin: name,
+        });
     }
     if request.target.is_empty() {
         ui::note("No CRD is being converted. Nothing to do.");
         return Ok(Exit::Done);
     }
     let plan = planner::plan(&executor.api, &request, Manner::new(Mode::Retire)).await?;
-    executor.start(plan, Head::new(Kind::Retire, "retire".to_owned(), String::new()), &heads, None).await
+    executor
+        .start(
+            plan,
+            Head::new(Kind::Retire, "retire".to_owned(), String::new()),
+            &heads,
+            None,
+        )
+        .await
 }

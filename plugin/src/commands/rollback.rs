@@ -43,11 +43,20 @@ pub struct Choices {
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
-    let choices =
-        Choices { waivers: input::waivers(args.waivers.as_deref())?, savepoints: !args.no_savepoints };
-    let executor = Executor { api: connection.connect().await?, connection, args: &args.running };
+    let choices = Choices {
+        waivers: input::waivers(args.waivers.as_deref())?,
+        savepoints: !args.no_savepoints,
+    };
+    let executor = Executor {
+        api: connection.connect().await?,
+        connection,
+        args: &args.running,
+    };
     let heads = journal::heads(&executor.api).await?;
-    if let Some(rollout) = heads.iter().find(|head| head.kind == Kind::Rollout && head.state.is_open()) {
+    if let Some(rollout) = heads
+        .iter()
+        .find(|head| head.kind == Kind::Rollout && head.state.is_open())
+    {
         return Err(unfinished(rollout));
     }
     let is_candidate = |head: &&Head| {
@@ -65,7 +74,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
             executor.resume(head, false).await
         }
         Some(head)
-            if head.kind == Kind::Rollback && head.has_written && head.state != journal::State::Abandoned =>
+            if head.kind == Kind::Rollback
+                && head.has_written
+                && head.state != journal::State::Abandoned =>
         {
             ui::note(&format!(
                 "The last upgrade was already rolled back, by run {}. Nothing to do.",
@@ -77,7 +88,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
             let undone = heads
                 .iter()
                 .rfind(|head| {
-                    is_candidate(head) && head.kind != Kind::Rollback && !has_only_meant_to_take_over(head)
+                    is_candidate(head)
+                        && head.kind != Kind::Rollback
+                        && !has_only_meant_to_take_over(head)
                 })
                 .ok_or_else(|| Failure::failed("the run to undo is gone"))?;
             let (plan, head) = plan(&executor, undone, &choices, args.keep_crds).await?;
@@ -93,16 +106,28 @@ fn has_only_meant_to_take_over(head: &Head) -> bool {
 
 /// The jobs, operators and webhooks that a run has stopped and not started again.
 pub async fn owed(api: &Api, head: &Head) -> Result<(BTreeSet<String>, Pause)> {
-    let (plan, notes): (Plan, _) = (journal::plan(api, head.id).await?, journal::notes(api, head.id).await?);
+    let (plan, notes): (Plan, _) = (
+        journal::plan(api, head.id).await?,
+        journal::notes(api, head.id).await?,
+    );
     let mut jobs = BTreeSet::new();
     for (index, decision) in plan.jobs.iter().enumerate() {
         let notes = notes.get(&index).cloned().unwrap_or_default();
-        if (notes.is_stopping || decision.restart == Some(Restart::Owed)) && notes.restored.is_none() {
+        if (notes.is_stopping || decision.restart == Some(Restart::Owed))
+            && notes.restored.is_none()
+        {
             jobs.insert(decision.job.uid.clone());
         }
     }
     let may_be_paused = head.state.is_open() || head.state == journal::State::Abandoned;
-    Ok((jobs, if may_be_paused { plan.pause } else { Pause::default() }))
+    Ok((
+        jobs,
+        if may_be_paused {
+            plan.pause
+        } else {
+            Pause::default()
+        },
+    ))
 }
 
 /// The plan that undoes a run. Jobs that run are never rewound: any that must restart takes a new savepoint.
@@ -117,17 +142,27 @@ pub async fn plan(
     let mut helm = None;
     if let Some(run) = &earlier.helm {
         let revisions = helm::revisions(api, &run.namespace, &run.release).await?;
-        if let Some(latest) = revisions.last().filter(|latest| latest.number > run.revision) {
+        if let Some(latest) = revisions
+            .last()
+            .filter(|latest| latest.number > run.revision)
+        {
             let flags = Helm::new(executor.connection)?.apply_flags().await?;
-            let arguments =
-                ["rollback".to_owned(), format!("--namespace={}", run.namespace)].into_iter().chain(flags);
-            let created = earlier
-                .writes
-                .iter()
-                .filter(|write| write.by_helm && write.live.is_none() && helm::is_precious(&write.target));
+            let arguments = [
+                "rollback".to_owned(),
+                format!("--namespace={}", run.namespace),
+            ]
+            .into_iter()
+            .chain(flags);
+            let created = earlier.writes.iter().filter(|write| {
+                write.by_helm && write.live.is_none() && helm::is_precious(&write.target)
+            });
             helm = Some(HelmRun {
                 arguments: arguments
-                    .chain(["--".to_owned(), run.release.clone(), run.deployed.to_string()])
+                    .chain([
+                        "--".to_owned(),
+                        run.release.clone(),
+                        run.deployed.to_string(),
+                    ])
                     .collect(),
                 kept: created.map(|write| write.address.clone()).collect(),
                 revision: latest.number,
@@ -137,19 +172,31 @@ pub async fn plan(
             });
         }
     }
-    let mut found: Vec<_> =
-        earlier.writes.iter().filter_map(|write| Some((write, write.live.as_ref()?))).collect();
+    let mut found: Vec<_> = earlier
+        .writes
+        .iter()
+        .filter_map(|write| Some((write, write.live.as_ref()?)))
+        .collect();
     found.sort_by_key(|(write, _)| write.by_helm);
     let origin = format!("run {}", undone.id);
     let manifest = |(write, live): &(&flink_engine::plan::Write, &serde_json::Value)| Manifest {
-        object: write.shipped.clone().unwrap_or_else(|| earlier.installers.manifest_of(&fence::lifted(live))),
+        object: write
+            .shipped
+            .clone()
+            .unwrap_or_else(|| earlier.installers.manifest_of(&fence::lifted(live))),
         origin: origin.clone(),
     };
-    let exact =
-        earlier.moves.first().map(|it| it.from).filter(|span| span.is_exact() && earlier.moves.len() == 1);
+    let exact = earlier
+        .moves
+        .first()
+        .map(|it| it.from)
+        .filter(|span| span.is_exact() && earlier.moves.len() == 1);
     let request = Request {
         target: found.iter().map(manifest).collect(),
-        by_helm: found.iter().filter(|(write, _)| write.by_helm && helm.is_some()).count(),
+        by_helm: found
+            .iter()
+            .filter(|(write, _)| write.by_helm && helm.is_some())
+            .count(),
         rules: earlier
             .migrations
             .iter()
@@ -167,7 +214,11 @@ pub async fn plan(
     };
     // One that fails closed would refuse every write of a job, once the release that serves it is gone.
     let mut removals = Vec::new();
-    for write in earlier.writes.iter().filter(|write| write.live.is_none() && !write.by_helm) {
+    for write in earlier
+        .writes
+        .iter()
+        .filter(|write| write.live.is_none() && !write.by_helm)
+    {
         if registers_hooks(&write.target) && api.get(&write.address).await?.is_some() {
             removals.push(write.address.clone());
         }
@@ -182,7 +233,10 @@ pub async fn plan(
         ..Manner::new(Mode::Rollback)
     };
     let plan = planner::plan(api, &request, manner).await?;
-    let head =
-        Head::new(Kind::Rollback, plan.title(&format!("rollback of run {}", undone.id)), String::new());
+    let head = Head::new(
+        Kind::Rollback,
+        plan.title(&format!("rollback of run {}", undone.id)),
+        String::new(),
+    );
     Ok((plan, head))
 }

@@ -99,7 +99,9 @@ enum Way<'a> {
 
 impl Args {
     pub fn running(&self) -> &Running {
-        self.action.as_ref().map_or(&self.running, |action| &action.of().running)
+        self.action
+            .as_ref()
+            .map_or(&self.running, |action| &action.of().running)
     }
 }
 
@@ -110,8 +112,11 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
             "Pass --strategy blue-green, or leave --pause out.",
         ));
     }
-    let manifests =
-        args.filename.as_ref().map(|file| input::release(std::slice::from_ref(file), false)).transpose()?;
+    let manifests = args
+        .filename
+        .as_ref()
+        .map(|file| input::release(std::slice::from_ref(file), false))
+        .transpose()?;
     let api = connection.connect().await?;
     let heads = journal::heads(&api).await?;
     let Some(action) = &args.action else {
@@ -122,16 +127,30 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
             ));
         };
         let own = manifest.object.namespace();
-        if let Some(asked) = connection.namespace().filter(|it| !own.is_empty() && *it != own) {
+        if let Some(asked) = connection
+            .namespace()
+            .filter(|it| !own.is_empty() && *it != own)
+        {
             let message = format!("{} is in the namespace {own}, not {asked}", manifest.origin);
-            return Err(Failure::cannot(message, "Leave -n out, or change the manifest."));
+            return Err(Failure::cannot(
+                message,
+                "Leave -n out, or change the manifest.",
+            ));
         }
         return start(&api, as_manifest(manifest.object), &args, &heads).await;
     };
     let of = action.of();
     let asked = JobName::from(of.job.as_str());
-    let subject = format!("{}/{}", asked.namespace.unwrap_or(api.default_namespace()), asked.name);
-    let last = |wanted: fn(&Head) -> bool| heads.iter().rfind(|head| head.subject == subject && wanted(head));
+    let subject = format!(
+        "{}/{}",
+        asked.namespace.unwrap_or(api.default_namespace()),
+        asked.name
+    );
+    let last = |wanted: fn(&Head) -> bool| {
+        heads
+            .iter()
+            .rfind(|head| head.subject == subject && wanted(head))
+    };
     match (action, last(|head| head.state.is_open())) {
         (Action::Undo(_), Some(open)) => Err(unfinished(open)),
         (Action::Undo(back), None) => {
@@ -141,21 +160,35 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
                     "See kubectl flink history.",
                 )
             };
-            undo(&api, last(|head| head.state == State::Done).ok_or_else(nothing)?, back, &heads).await
+            undo(
+                &api,
+                last(|head| head.state == State::Done).ok_or_else(nothing)?,
+                back,
+                &heads,
+            )
+            .await
         }
         (Action::Abort(back), Some(open)) => {
-            go_on(&api, open, &of.running, Way::Abort(back.from_savepoint.as_deref())).await
+            go_on(
+                &api,
+                open,
+                &of.running,
+                Way::Abort(back.from_savepoint.as_deref()),
+            )
+            .await
         }
         (Action::Promote(_), Some(open)) => go_on(&api, open, &of.running, Way::Promote).await,
-        (_, None) => Err(Failure::failed(format!("no rollout of {subject} is under way"))
-            .next("See kubectl flink history.")),
+        (_, None) => Err(
+            Failure::failed(format!("no rollout of {subject} is under way"))
+                .next("See kubectl flink history."),
+        ),
     }
 }
 
 /// How the spec of `job` changes.
 pub fn spec_diff(job: &Value, specs: [&Value; 2]) -> String {
-    let [before, after] =
-        specs.map(|spec| json!({"apiVersion": job["apiVersion"], "kind": job["kind"], "spec": spec}));
+    let [before, after] = specs
+        .map(|spec| json!({"apiVersion": job["apiVersion"], "kind": job["kind"], "spec": spec}));
     diff(&before, &after, ui::secrets())
 }
 
@@ -167,8 +200,10 @@ pub fn describe(title: &str, (edit, diff): (&Edit, &str), format: Format) -> Str
         Some(Class::Scale) => "scale in place",
         Some(Class::Transition | Class::Redeploy) => "a transition",
     };
-    let fields =
-        edit.0.iter().map(|(path, class)| line(format, &format!("  {path} ({})", journal::word(class))));
+    let fields = edit
+        .0
+        .iter()
+        .map(|(path, class)| line(format, &format!("  {path} ({})", journal::word(class))));
     line(format, &format!("{title}: {class}"))
         + &fields.collect::<String>()
         + &render::diff::render(format, diff)
@@ -183,18 +218,26 @@ async fn start(api: &Api, mut manifest: Value, args: &Args, heads: &[Head]) -> R
             "Give a FlinkDeployment, FlinkSessionJob, FlinkBlueGreenDeployment or FlinkCluster.",
         ));
     }
-    let address = Discovery::new(api).place(&mut manifest, &[]).await?.ok_or_else(|| {
-        Failure::cannot(
-            format!("this cluster serves no {} at {}", manifest.kind(), manifest.text(&["apiVersion"])),
-            "If the manifest is for another release, update it with kubectl flink convert.",
-        )
-    })?;
+    let address = Discovery::new(api)
+        .place(&mut manifest, &[])
+        .await?
+        .ok_or_else(|| {
+            Failure::cannot(
+                format!(
+                    "this cluster serves no {} at {}",
+                    manifest.kind(),
+                    manifest.text(&["apiVersion"])
+                ),
+                "If the manifest is for another release, update it with kubectl flink convert.",
+            )
+        })?;
     let asked = digest(&json!([manifest, args.strategy]));
-    match heads
-        .iter()
-        .rfind(|head| head.state.is_open() && (head.kind != Kind::Rollout || head.subject == manifest.id()))
-    {
-        Some(open) if open.request == asked => return go_on(api, open, &args.running, Way::Resume).await,
+    match heads.iter().rfind(|head| {
+        head.state.is_open() && (head.kind != Kind::Rollout || head.subject == manifest.id())
+    }) {
+        Some(open) if open.request == asked => {
+            return go_on(api, open, &args.running, Way::Resume).await;
+        }
         Some(open) => return Err(unfinished(open)),
         None => {}
     }
@@ -219,22 +262,38 @@ async fn plan(
             "Create it with kubectl apply.",
         )
     };
-    let colours =
-        [api.get(address).await?, api.get(&address.clone().named(&other_colour(&name, &name))).await?];
+    let colours = [
+        api.get(address).await?,
+        api.get(&address.clone().named(&other_colour(&name, &name)))
+            .await?,
+    ];
     let is_live = |it: &&Value| {
-        (it.name() == name || it.annotation(names::JOB) == name) && it.annotation(names::RETIRED).is_empty()
+        (it.name() == name || it.annotation(names::JOB) == name)
+            && it.annotation(names::RETIRED).is_empty()
     };
-    let live = colours.iter().flatten().find(is_live).ok_or_else(absent)?.clone();
+    let live = colours
+        .iter()
+        .flatten()
+        .find(is_live)
+        .ok_or_else(absent)?
+        .clone();
     let other = colours.iter().flatten().find(|it| it.name() != live.name());
     let job = Scope::default().one(api, &live).await?;
-    let (installers, target) = (Installers::with_owner_of(&live, "spec"), fitted(manifest, &live));
+    let (installers, target) = (
+        Installers::with_owner_of(&live, "spec"),
+        fitted(manifest, &live),
+    );
 
     // The server's answer has the defaults that the live object got. A change that it refuses in place is tried as a create.
     let (mut new, trying) = (installers.merge(&target, &live), api.dry().strict());
     let invalid = |error| Failure::of_input(error, CORRECT_IT);
     if job.kind == JobKind::FlinkCluster && cluster::needs_new_object(&live, &new) {
         let mut trial = target.clone();
-        set(&mut trial, &["metadata", "name"], format!("{name:.20}-trial"));
+        set(
+            &mut trial,
+            &["metadata", "name"],
+            format!("{name:.20}-trial"),
+        );
         new["spec"] = trying.create(&job.address, &trial).await.map_err(invalid)?["spec"].take();
     } else {
         // The start will have the savepoint that the validator wants. For the trial, any path stands in.
@@ -258,12 +317,21 @@ async fn plan(
     }
     let edit = match job.kind {
         JobKind::FlinkCluster => Edit::of_cluster(&live["spec"], &new["spec"]),
-        _ => Edit::of_apache(&View::over(&live, &job.settings), &live["spec"], &new["spec"]),
+        _ => Edit::of_apache(
+            &View::over(&live, &job.settings),
+            &live["spec"],
+            &new["spec"],
+        ),
     };
     let mut claims = Vec::new();
     for claim in claim_names(&live) {
         claims.extend(
-            api.get(&Address::core("persistentvolumeclaims").within(live.namespace()).named(claim)).await?,
+            api.get(
+                &Address::core("persistentvolumeclaims")
+                    .within(live.namespace())
+                    .named(claim),
+            )
+            .await?,
         );
     }
     let mut plan = Rollout {
@@ -288,25 +356,67 @@ async fn undo(api: &Api, undone: &Head, back: &Back, heads: &[Head]) -> Result<E
     let earlier: Rollout = journal::plan(api, undone.id).await?;
     let mut manifest = earlier.earlier();
     set(&mut manifest, &["metadata", "name"], earlier.name.as_str());
-    let mut plan =
-        plan(api, &earlier.job.address.clone().named(&earlier.name), manifest, earlier.strategy, false)
-            .await?;
-    let notes = journal::notes(api, undone.id).await?.remove(&0).unwrap_or_default();
-    let stop = if earlier.has_spare() { notes.saved } else { notes.stopped };
-    plan.lay_out_undo(stop.and_then(|event| event.as_earlier()).as_ref(), back.from_savepoint.as_deref());
-    launch(api, plan, format!("undo-{}", undone.id), &back.of.running, heads).await
+    let mut plan = plan(
+        api,
+        &earlier.job.address.clone().named(&earlier.name),
+        manifest,
+        earlier.strategy,
+        false,
+    )
+    .await?;
+    let notes = journal::notes(api, undone.id)
+        .await?
+        .remove(&0)
+        .unwrap_or_default();
+    let stop = if earlier.has_spare() {
+        notes.saved
+    } else {
+        notes.stopped
+    };
+    plan.lay_out_undo(
+        stop.and_then(|event| event.as_earlier()).as_ref(),
+        back.from_savepoint.as_deref(),
+    );
+    launch(
+        api,
+        plan,
+        format!("undo-{}", undone.id),
+        &back.of.running,
+        heads,
+    )
+    .await
 }
 
-async fn launch(api: &Api, plan: Rollout, asked: String, args: &Running, heads: &[Head]) -> Result<Exit> {
-    let (format, subject) = (args.output.format, format!("{}/{}", plan.job.address.namespace, plan.name));
-    let plan_digest =
-        digest(&json!([plan.target, plan.job.uid, plan.job.generation, plan.steps, plan.rewind_to]));
+async fn launch(
+    api: &Api,
+    plan: Rollout,
+    asked: String,
+    args: &Running,
+    heads: &[Head],
+) -> Result<Exit> {
+    let (format, subject) = (
+        args.output.format,
+        format!("{}/{}", plan.job.address.namespace, plan.name),
+    );
+    let plan_digest = digest(&json!([
+        plan.target,
+        plan.job.uid,
+        plan.job.generation,
+        plan.steps,
+        plan.rewind_to
+    ]));
     let data = json!({"digest": plan_digest, "safe": plan.is_safe(), "class": plan.edit.class(), "fields": plan.edit, "diff": plan.diff, "findings": plan.findings, "steps": plan.steps});
     let steps = plan.steps.iter().enumerate().filter(|_| plan.is_safe());
     let steps = steps.map(|(index, step)| line(format, &format!("{}. {step}", index + 1)));
-    let head = describe(&format!("{} {subject}", plan.job.kind), (&plan.edit, &plan.diff), format)
-        + &render::findings::render(&plan.findings, format);
-    args.show(data, &(head + &steps.collect::<String>() + &line(format, &format!("Digest: {plan_digest}"))));
+    let head = describe(
+        &format!("{} {subject}", plan.job.kind),
+        (&plan.edit, &plan.diff),
+        format,
+    ) + &render::findings::render(&plan.findings, format);
+    args.show(
+        data,
+        &(head + &steps.collect::<String>() + &line(format, &format!("Digest: {plan_digest}"))),
+    );
     if !plan.is_safe() || plan.steps.is_empty() || args.approval.dry_run.is_some() {
         ui::note("Nothing was written.");
         return Ok(Exit::done_if(plan.is_safe()));
@@ -321,7 +431,13 @@ async fn launch(api: &Api, plan: Rollout, asked: String, args: &Running, heads: 
     };
     run::locked(api, &args.pace, async |lease| {
         check_unmoved(api, heads).await?;
-        carry_out(&Journal::begin(lease, head, &plan, &[]).await?, &plan, &args.pace, Cause::Failed).await
+        carry_out(
+            &Journal::begin(lease, head, &plan, &[]).await?,
+            &plan,
+            &args.pace,
+            Cause::Failed,
+        )
+        .await
     })
     .await
 }
@@ -334,7 +450,14 @@ async fn go_on(api: &Api, head: &Head, args: &Running, way: Way<'_>) -> Result<E
     if args.approval.dry_run.is_some() {
         return Ok(Exit::Done);
     }
-    args.approval.grant(&head.digest, if aborts { "Abort it?" } else { "Go on with it?" })?;
+    args.approval.grant(
+        &head.digest,
+        if aborts {
+            "Abort it?"
+        } else {
+            "Go on with it?"
+        },
+    )?;
     run::locked(api, &args.pace, async |lease| {
         let journal = Journal::open(lease, head.id).await?;
         let (roller, head) = (Roller::new(&plan, &journal, &args.pace), journal.head());
@@ -370,7 +493,12 @@ async fn go_on(api: &Api, head: &Head, args: &Running, way: Way<'_>) -> Result<E
 }
 
 /// If a step fails, it goes back for this `cause`.
-async fn carry_out(journal: &Journal, plan: &Rollout, pace: &Pace, cause: Cause<'_>) -> Result<Exit> {
+async fn carry_out(
+    journal: &Journal,
+    plan: &Rollout,
+    pace: &Pace,
+    cause: Cause<'_>,
+) -> Result<Exit> {
     let (roller, id) = (Roller::new(plan, journal, pace), journal.head().id);
     match run::drive(journal, &roller).await {
         Ok(()) if journal.head().state == State::Waiting => ui::note(&format!(
@@ -387,7 +515,9 @@ async fn carry_out(journal: &Journal, plan: &Rollout, pace: &Pace, cause: Cause<
         }
         Err(failure) if failure.is_resumable() || roller.is_past_return() => return Err(failure),
         Err(failure) => {
-            journal.update(|head| head.error.clone_from(&failure.message)).await?;
+            journal
+                .update(|head| head.error.clone_from(&failure.message))
+                .await?;
             failure.report();
             roller.abort(cause).await.map_err(|failure| match journal.head().state.is_open() {
                 true => {
@@ -395,8 +525,10 @@ async fn carry_out(journal: &Journal, plan: &Rollout, pace: &Pace, cause: Cause<
                 }
                 false => failure,
             })?;
-            return Err(Failure::failed(format!("run {id} failed, and the old spec runs on its state"))
-                .next("Remove the cause above, then roll it out again."));
+            return Err(Failure::failed(format!(
+                "run {id} failed, and the old spec runs on its state"
+            ))
+            .next("Remove the cause above, then roll it out again."));
         }
     }
     Ok(Exit::Done)

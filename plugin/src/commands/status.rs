@@ -65,7 +65,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         if shown.as_ref() != Some(&status) {
             let is_read = match format {
                 Format::Json => ui::print_data(&ui::json(&output::redacted(&status))),
-                Format::Yaml => ui::print_data(&format!("---\n{}", ui::yaml(&output::redacted(&status)))),
+                Format::Yaml => {
+                    ui::print_data(&format!("---\n{}", ui::yaml(&output::redacted(&status))))
+                }
                 _ => ui::print(&format!(
                     "{}{}",
                     if shown.is_some() { "\n" } else { "" },
@@ -96,7 +98,10 @@ async fn read(api: &Api, scope: &Scope) -> Result<Status> {
     }
     .await
     {
-        Ok(Some(about)) => format!("answers; version {}", about["version"].as_str().unwrap_or_default()),
+        Ok(Some(about)) => format!(
+            "answers; version {}",
+            about["version"].as_str().unwrap_or_default()
+        ),
         Ok(None) => "not installed".to_owned(),
         Err(failure) => failure.message,
     };
@@ -104,14 +109,24 @@ async fn read(api: &Api, scope: &Scope) -> Result<Status> {
     // No status records a savepoint that was taken through Flink.
     let mut ours = HashMap::new();
     if let Some(last) = heads.last() {
-        let notes = journal::notes(api, last.id).await?.into_values().filter(|notes| notes.stopped.is_none());
-        ours.extend(
-            notes.filter_map(|notes| Some(((notes.job, notes.baseline?.flink_id), notes.saved?.savepoint?))),
-        );
+        let notes = journal::notes(api, last.id)
+            .await?
+            .into_values()
+            .filter(|notes| notes.stopped.is_none());
+        ours.extend(notes.filter_map(|notes| {
+            Some((
+                (notes.job, notes.baseline?.flink_id),
+                notes.saved?.savepoint?,
+            ))
+        }));
     }
     let row = |it: crate::jobs::find::Found| Row {
         kind: it.job.kind.to_string(),
-        state: if it.is_retired { "retired".to_owned() } else { it.job.state.to_string() },
+        state: if it.is_retired {
+            "retired".to_owned()
+        } else {
+            it.job.state.to_string()
+        },
         last_savepoint: ours
             .remove(&(it.job.id(), it.job.flink_id))
             .filter(|_| it.job.state == flink_engine::operators::State::Running)
@@ -120,9 +135,14 @@ async fn read(api: &Api, scope: &Scope) -> Result<Status> {
         object: it.job.address.name,
         name: it.name,
     };
-    let side = Side { crds: crds.iter().collect(), operators, ..Side::default() };
+    let side = Side {
+        crds: crds.iter().collect(),
+        operators,
+        ..Side::default()
+    };
     let release = |it: &flink_engine::operators::Operator| {
-        it.release.map_or("of an unknown release".to_owned(), |it| it.to_string())
+        it.release
+            .map_or("of an unknown release".to_owned(), |it| it.to_string())
     };
     Ok(Status {
         operators: side
@@ -142,9 +162,18 @@ async fn read(api: &Api, scope: &Scope) -> Result<Status> {
             .collect(),
         crds: Family::ALL
             .into_iter()
-            .filter_map(|family| Some(format!("{} as of {}", family.group(), family.fingerprint(&crds)?)))
+            .filter_map(|family| {
+                Some(format!(
+                    "{} as of {}",
+                    family.group(),
+                    family.fingerprint(&crds)?
+                ))
+            })
             .collect(),
-        skew: Family::ALL.into_iter().flat_map(|family| family.lagging(&side)).collect(),
+        skew: Family::ALL
+            .into_iter()
+            .flat_map(|family| family.lagging(&side))
+            .collect(),
         unfinished: heads
             .iter()
             .filter(|it| it.state.is_open())
@@ -159,7 +188,9 @@ async fn read(api: &Api, scope: &Scope) -> Result<Status> {
                 )
             })
             .collect(),
-        down: left_down::by_open_runs(api).await.unwrap_or_else(|failure| vec![failure.message]),
+        down: left_down::by_open_runs(api)
+            .await
+            .unwrap_or_else(|failure| vec![failure.message]),
         jobs: found.into_iter().map(row).collect(),
         converting,
         webhook,
@@ -167,21 +198,35 @@ async fn read(api: &Api, scope: &Scope) -> Result<Status> {
 }
 
 fn text(format: Format, status: &Status) -> String {
-    let or_none =
-        |values: &[String]| if values.is_empty() { vec!["none".to_owned()] } else { values.to_vec() };
+    let or_none = |values: &[String]| {
+        if values.is_empty() {
+            vec!["none".to_owned()]
+        } else {
+            values.to_vec()
+        }
+    };
     let facts = [
         ("Operator", or_none(&status.operators)),
         ("CRDs", or_none(&status.crds)),
         ("Skew", status.skew.clone()),
         ("Converting", status.converting.clone()),
         ("Webhook", vec![status.webhook.clone()]),
-        ("Unfinished", or_none(&[&status.unfinished[..], &status.down].concat())),
+        (
+            "Unfinished",
+            or_none(&[&status.unfinished[..], &status.down].concat()),
+        ),
     ];
     let facts = facts.iter().flat_map(|(name, values)| {
-        values.iter().map(move |value| line(format, &format!("{:12}{value}", format!("{name}:"))))
+        values
+            .iter()
+            .map(move |value| line(format, &format!("{:12}{value}", format!("{name}:"))))
     });
     let row = |it: &Row| {
-        let colour = if it.object == it.name { String::new() } else { format!(" ({})", it.object) };
+        let colour = if it.object == it.name {
+            String::new()
+        } else {
+            format!(" ({})", it.object)
+        };
         [
             format!("{}/{}{colour}", it.namespace, it.name),
             it.kind.clone(),
@@ -189,8 +234,16 @@ fn text(format: Format, status: &Status) -> String {
             it.last_savepoint.clone().unwrap_or("-".to_owned()),
         ]
     };
-    let jobs = render::table(format, ["JOB", "KIND", "STATE", "LAST SAVEPOINT"], status.jobs.iter().map(row));
+    let jobs = render::table(
+        format,
+        ["JOB", "KIND", "STATE", "LAST SAVEPOINT"],
+        status.jobs.iter().map(row),
+    );
     facts.collect::<String>()
         + "\n"
-        + if status.jobs.is_empty() { "No jobs here. -A looks in all namespaces.\n" } else { &jobs }
+        + if status.jobs.is_empty() {
+            "No jobs here. -A looks in all namespaces.\n"
+        } else {
+            &jobs
+        }
 }

@@ -36,7 +36,10 @@ pub async fn run(args: &Args, connection: &Connection) -> Result<Exit> {
     }
     // The configurations go first, so that no write ever waits for a server that is gone.
     let own = rules_objects(&Rules::builtin()).map(|(_, object)| object);
-    let objects = embedded(SHARED)?.into_iter().chain(embedded(SERVER)?.into_iter().rev()).chain(own);
+    let objects = embedded(SHARED)?
+        .into_iter()
+        .chain(embedded(SERVER)?.into_iter().rev())
+        .chain(own);
     let (mut discovery, mut removed) = (Discovery::new(&api), 0);
     for mut object in objects.filter(|object| object.kind() != "Namespace") {
         if let Some(address) = discovery.place(&mut object, &[]).await? {
@@ -46,7 +49,10 @@ pub async fn run(args: &Args, connection: &Connection) -> Result<Exit> {
     ui::print(&match removed {
         0 => "The webhook is not installed.\n".to_owned(),
         _ => {
-            format!("The webhook is removed. The namespace {} stays, with any journals.\n", names::NAMESPACE)
+            format!(
+                "The webhook is removed. The namespace {} stays, with any journals.\n",
+                names::NAMESPACE
+            )
         }
     });
     Ok(Exit::Done)

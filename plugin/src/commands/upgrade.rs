@@ -66,7 +66,11 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         None => input::release(&args.filename, args.judging.recursive)?,
     };
     let mut request = Request::new(target, &args.judging)?;
-    let mode = if args.prepare || args.verify { Mode::AroundSync } else { Mode::Whole };
+    let mode = if args.prepare || args.verify {
+        Mode::AroundSync
+    } else {
+        Mode::Whole
+    };
     let waivers = input::waivers(args.judging.waivers.as_deref())?;
     let mut manner = Manner {
         savepoints: !args.no_savepoints,
@@ -74,17 +78,36 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         waivers,
         ..Manner::new(mode)
     };
-    let objects: Vec<_> = request.target.iter().map(|manifest| &manifest.object).collect();
-    let asked = digest(&json!([objects, args.chart, args.release, args.helm_flags, mode]));
+    let objects: Vec<_> = request
+        .target
+        .iter()
+        .map(|manifest| &manifest.object)
+        .collect();
+    let asked = digest(&json!([
+        objects,
+        args.chart,
+        args.release,
+        args.helm_flags,
+        mode
+    ]));
 
-    let executor = Executor { api: connection.connect().await?, connection, args: &args.running };
+    let executor = Executor {
+        api: connection.connect().await?,
+        connection,
+        args: &args.running,
+    };
     let heads = journal::heads(&executor.api).await?;
     let open = heads.iter().rfind(|head| head.state.is_open());
-    let last = heads.iter().rfind(|head| head.kind != Kind::Rollout && head.has_written);
+    let last = heads
+        .iter()
+        .rfind(|head| head.kind != Kind::Rollout && head.has_written);
     let is_to_verify = |head: &&Head| {
         args.verify && head.kind == Kind::Upgrade && (head.request == asked || objects.is_empty())
     };
-    if let Some(head) = open.or(last.filter(|head| head.state == State::Failed)).filter(is_to_verify) {
+    if let Some(head) = open
+        .or(last.filter(|head| head.state == State::Failed))
+        .filter(is_to_verify)
+    {
         return executor.resume(head, true).await;
     }
     match open {
@@ -115,9 +138,13 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     }
     let plan = planner::plan(&executor.api, &request, manner).await?;
     if args.verify && !plan.steps.is_empty() {
-        return Err(Failure::failed("the cluster is not at this target, and no run was prepared for it")
-            .next("Run upgrade --prepare before the sync."));
+        return Err(Failure::failed(
+            "the cluster is not at this target, and no run was prepared for it",
+        )
+        .next("Run upgrade --prepare before the sync."));
     }
     let head = Head::new(Kind::Upgrade, plan.title("upgrade"), asked);
-    executor.start(plan, head, &heads, open.map(|head| head.id)).await
+    executor
+        .start(plan, head, &heads, open.map(|head| head.id))
+        .await
 }

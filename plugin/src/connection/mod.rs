@@ -39,7 +39,12 @@ pub struct Connection {
     #[arg(long, global = true, hide_short_help = true)]
     token: Option<String>,
     /// The user to impersonate
-    #[arg(long = "as", global = true, value_name = "USER", hide_short_help = true)]
+    #[arg(
+        long = "as",
+        global = true,
+        value_name = "USER",
+        hide_short_help = true
+    )]
     as_user: Option<String>,
     /// A group to impersonate
     #[arg(long, global = true, value_name = "GROUP", hide_short_help = true)]
@@ -117,20 +122,35 @@ impl Connection {
         }
         self.impersonate(user)?;
         if let Some(file) = given(&self.certificate_authority) {
-            (config.root_cert, config.root_cert_file) =
-                (Some(certificates(&file, &input::bytes(file.as_ref())?)?), None);
+            (config.root_cert, config.root_cert_file) = (
+                Some(certificates(&file, &input::bytes(file.as_ref())?)?),
+                None,
+            );
         }
         config.cluster_url = self.server()?.unwrap_or(config.cluster_url);
         if config.cluster_url.scheme_str() == Some("http") {
             // Credentials are not sent in the clear.
-            let AuthInfo { impersonate, impersonate_uid, impersonate_groups, .. } = config.auth_info;
-            config.auth_info =
-                AuthInfo { impersonate, impersonate_uid, impersonate_groups, ..AuthInfo::default() };
+            let AuthInfo {
+                impersonate,
+                impersonate_uid,
+                impersonate_groups,
+                ..
+            } = config.auth_info;
+            config.auth_info = AuthInfo {
+                impersonate,
+                impersonate_uid,
+                impersonate_groups,
+                ..AuthInfo::default()
+            };
         }
         config.default_namespace = given(&self.namespace).unwrap_or(config.default_namespace);
-        config.accept_invalid_certs = self.insecure_skip_tls_verify.unwrap_or(config.accept_invalid_certs);
+        config.accept_invalid_certs = self
+            .insecure_skip_tls_verify
+            .unwrap_or(config.accept_invalid_certs);
         config.tls_server_name = given(&self.tls_server_name).or(config.tls_server_name);
-        config.disable_compression = self.disable_compression.unwrap_or(config.disable_compression);
+        config.disable_compression = self
+            .disable_compression
+            .unwrap_or(config.disable_compression);
         let api = Api::new(config, names::NAMESPACE)?;
         Ok(self
             .request_timeout
@@ -142,7 +162,10 @@ impl Connection {
     pub fn check_warnings(&self) -> Result<()> {
         match requests::warnings() {
             0 => Ok(()),
-            count => Err(Failure::failed(format!("{} received", render::count(count, "warning")))),
+            count => Err(Failure::failed(format!(
+                "{} received",
+                render::count(count, "warning")
+            ))),
         }
     }
 
@@ -152,8 +175,13 @@ impl Connection {
         if !self.as_group.is_empty() {
             user.impersonate_groups = Some(self.as_group.clone());
         }
-        let has_groups = user.impersonate_groups.as_ref().is_some_and(|groups| !groups.is_empty());
-        if given(&user.impersonate).is_none() && (has_groups || given(&user.impersonate_uid).is_some()) {
+        let has_groups = user
+            .impersonate_groups
+            .as_ref()
+            .is_some_and(|groups| !groups.is_empty());
+        if given(&user.impersonate).is_none()
+            && (has_groups || given(&user.impersonate_uid).is_some())
+        {
             return Err(Failure::cannot(
                 "a group or a UID can't be impersonated without a user",
                 "Pass --as too.",
@@ -164,10 +192,18 @@ impl Connection {
 
     /// As in kubectl, an address without a scheme is plain HTTP, such as that of `kubectl proxy`.
     fn server(&self) -> Result<Option<http::Uri>> {
-        let Some(server) = given(&self.server) else { return Ok(None) };
-        let url = if server.contains("://") { server.clone() } else { format!("http://{server}") };
-        let url =
-            url.parse().ok().filter(|url: &http::Uri| matches!(url.scheme_str(), Some("http" | "https")));
+        let Some(server) = given(&self.server) else {
+            return Ok(None);
+        };
+        let url = if server.contains("://") {
+            server.clone()
+        } else {
+            format!("http://{server}")
+        };
+        let url = url
+            .parse()
+            .ok()
+            .filter(|url: &http::Uri| matches!(url.scheme_str(), Some("http" | "https")));
         url.map(Some).ok_or_else(|| {
             Failure::cannot(
                 format!("--server: {server} is not a server's address"),
@@ -200,18 +236,27 @@ impl Connection {
                     ));
                     return Ok(config);
                 }
-                None if options.cluster.is_none() => return Err(source.no_cluster("no context is selected")),
+                None if options.cluster.is_none() => {
+                    return Err(source.no_cluster("no context is selected"));
+                }
                 server => options.context = Some(kubeconfig::add_context(&mut file, server)),
             }
         }
-        kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| source.no_cluster(error))
+        kube::Config::from_custom_kubeconfig(file, &options)
+            .await
+            .map_err(|error| source.no_cluster(error))
     }
 
     /// The same connection as Helm's environment, which keeps a token off its command line.
     pub fn for_helm(&self) -> Result<Vec<(&'static str, String)>> {
-        if [&self.cluster, &self.user, &self.client_certificate, &self.as_uid]
-            .into_iter()
-            .any(|it| given(it).is_some())
+        if [
+            &self.cluster,
+            &self.user,
+            &self.client_certificate,
+            &self.as_uid,
+        ]
+        .into_iter()
+        .any(|it| given(it).is_some())
         {
             return Err(Failure::cannot(
                 "Helm has no --cluster, --user, --client-certificate or --as-uid",
@@ -220,16 +265,28 @@ impl Connection {
         }
         let settings = [
             ("KUBECONFIG", self.kubeconfig.clone()),
-            ("HELM_KUBECONTEXT", given(&self.context).or(self.current_context.get().cloned())),
-            ("HELM_KUBEAPISERVER", self.server()?.map(|url| url.to_string())),
+            (
+                "HELM_KUBECONTEXT",
+                given(&self.context).or(self.current_context.get().cloned()),
+            ),
+            (
+                "HELM_KUBEAPISERVER",
+                self.server()?.map(|url| url.to_string()),
+            ),
             ("HELM_KUBETOKEN", self.token.clone()),
             ("HELM_KUBEASUSER", self.as_user.clone()),
             ("HELM_KUBEASGROUPS", Some(self.as_group.join(","))),
             ("HELM_KUBECAFILE", self.certificate_authority.clone()),
-            ("HELM_KUBEINSECURE_SKIP_TLS_VERIFY", self.insecure_skip_tls_verify.map(|it| it.to_string())),
+            (
+                "HELM_KUBEINSECURE_SKIP_TLS_VERIFY",
+                self.insecure_skip_tls_verify.map(|it| it.to_string()),
+            ),
             ("HELM_KUBETLS_SERVER_NAME", self.tls_server_name.clone()),
         ];
-        Ok(settings.into_iter().filter_map(|(name, value)| Some((name, given(&value)?))).collect())
+        Ok(settings
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, given(&value)?)))
+            .collect())
     }
 }
 
@@ -237,10 +294,14 @@ impl Connection {
 pub fn certificates(file: &str, pem: &[u8]) -> Result<Vec<Vec<u8>>> {
     use rustls::pki_types::CertificateDer;
     use rustls::pki_types::pem::PemObject;
-    let found: Vec<_> =
-        CertificateDer::pem_slice_iter(pem).filter_map(|it| Some(it.ok()?.to_vec())).collect();
+    let found: Vec<_> = CertificateDer::pem_slice_iter(pem)
+        .filter_map(|it| Some(it.ok()?.to_vec()))
+        .collect();
     if found.is_empty() {
-        Err(Failure::cannot(format!("{file} holds no certificate"), "Give a CA's certificate in PEM."))
+        Err(Failure::cannot(
+            format!("{file} holds no certificate"),
+            "Give a CA's certificate in PEM.",
+        ))
     } else {
         Ok(found)
     }

@@ -16,7 +16,9 @@ static WARNINGS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 pub fn watch(level: u8, minds_warnings: bool) {
     flink_api::observe(move |exchange: &Exchange<'_>| {
         if level >= PRINTS_REQUESTS {
-            let status = exchange.status.map_or("no answer".to_owned(), |status| status.to_string());
+            let status = exchange
+                .status
+                .map_or("no answer".to_owned(), |status| status.to_string());
             ui::note(&format!(
                 "{} {} on {}: {status} in {} ms",
                 exchange.method,
@@ -26,7 +28,11 @@ pub fn watch(level: u8, minds_warnings: bool) {
             ));
         }
         for warning in exchange.warnings.iter().filter(|_| minds_warnings) {
-            if WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
+            if WARNINGS
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(warning.clone())
+            {
                 ui::note(&format!("Warning: {warning}"));
             }
         }
@@ -35,5 +41,8 @@ pub fn watch(level: u8, minds_warnings: bool) {
 
 /// How many different warnings have counted.
 pub fn warnings() -> usize {
-    WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).len()
+    WARNINGS
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .len()
 }

@@ -22,7 +22,10 @@ const SNAPSHOT_PICKUP: Duration = Duration::from_secs(20);
 fn holder(job: &Job) -> (Address, &'static [&'static str]) {
     match &job.parent {
         Some(parent) => (
-            Address { plural: "flinkbluegreendeployments".to_owned(), ..job.address.clone().named(parent) },
+            Address {
+                plural: "flinkbluegreendeployments".to_owned(),
+                ..job.address.clone().named(parent)
+            },
             &["spec", "template", "spec"],
         ),
         None => (job.address.clone(), &["spec"]),
@@ -31,7 +34,9 @@ fn holder(job: &Job) -> (Address, &'static [&'static str]) {
 
 /// The JobManager's Deployment.
 fn manager(job: &Job) -> Address {
-    Address::deployments().within(&job.address.namespace).named(job.cluster())
+    Address::deployments()
+        .within(&job.address.namespace)
+        .named(job.cluster())
 }
 
 impl Control {
@@ -55,18 +60,30 @@ impl Control {
         if self.snapshots_unserved.get() || !control::may_serve_snapshots(job) {
             return Ok(None);
         }
-        let name = format!("{:.40}-savepoint-{:.10}", job.address.name, self.request_id(job, "savepoint"));
-        let address =
-            Address { plural: "flinkstatesnapshots".to_owned(), ..job.address.clone().named(&name) };
-        match self.api.update(&address, |live| live.is_none().then(|| control::snapshot(job, &name))).await {
+        let name = format!(
+            "{:.40}-savepoint-{:.10}",
+            job.address.name,
+            self.request_id(job, "savepoint")
+        );
+        let address = Address {
+            plural: "flinkstatesnapshots".to_owned(),
+            ..job.address.clone().named(&name)
+        };
+        match self
+            .api
+            .update(&address, |live| {
+                live.is_none().then(|| control::snapshot(job, &name))
+            })
+            .await
+        {
             Err(error) if error.code() == Some(404) => return Ok(None),
             created => created?,
         };
         let asked = Instant::now();
         let taken = wait::until(self.patience, async || {
             let snapshot = self.api.get(&address).await?.unwrap_or_default();
-            let is_seen =
-                snapshot["status"].is_object() || !snapshot.list(&["metadata", "finalizers"]).is_empty();
+            let is_seen = snapshot["status"].is_object()
+                || !snapshot.list(&["metadata", "finalizers"]).is_empty();
             Ok(match control::snapshot_taken(&snapshot) {
                 _ if !is_seen && asked.elapsed() >= SNAPSHOT_PICKUP.min(self.patience / 3) => {
                     Progress::Done(None)
@@ -82,7 +99,12 @@ impl Control {
         Ok(path)
     }
 
-    pub(super) async fn apache_savepoint(&self, object: &Value, job: &Job, may_edit: bool) -> Result<String> {
+    pub(super) async fn apache_savepoint(
+        &self,
+        object: &Value,
+        job: &Job,
+        may_edit: bool,
+    ) -> Result<String> {
         if let Some(path) = self.snapshot(job).await? {
             return Ok(path);
         }
@@ -90,14 +112,30 @@ impl Control {
             let failure = Failure::failed(
                 "Flink can't be reached, and its operator serves no FlinkStateSnapshot, so no lasting savepoint can be taken",
             );
-            return Err(failure.next("Take one with kubectl flink savepoint, then pass --no-savepoints."));
+            return Err(
+                failure.next("Take one with kubectl flink savepoint, then pass --no-savepoints.")
+            );
         }
         let (nonce, (address, spec), mut patch) = (self.nonce(job), holder(job), json!({}));
-        set(&mut patch, spec, json!({"job": {"savepointTriggerNonce": nonce}}));
+        set(
+            &mut patch,
+            spec,
+            json!({"job": {"savepointTriggerNonce": nonce}}),
+        );
         self.api.patch(&address, &patch).await?;
-        let earlier = object.text(&["status", "jobStatus", "savepointInfo", "lastSavepoint", "location"]);
+        let earlier = object.text(&[
+            "status",
+            "jobStatus",
+            "savepointInfo",
+            "lastSavepoint",
+            "location",
+        ]);
         wait::until(self.patience, async || {
-            Ok(control::nonce_served(&View::new(&self.read(job).await?.0), nonce, earlier))
+            Ok(control::nonce_served(
+                &View::new(&self.read(job).await?.0),
+                nonce,
+                earlier,
+            ))
         })
         .await
     }
@@ -131,13 +169,25 @@ impl Control {
                     Progress::Waiting("the edit has not reached the job".to_owned())
                 }
                 Progress::Waiting(_) if !error.is_empty() && error != earlier_error => {
-                    Progress::Failed("the operator could not stop it; see its .status.error".to_owned())
+                    Progress::Failed(
+                        "the operator could not stop it; see its .status.error".to_owned(),
+                    )
                 }
                 Progress::Done(Some(path)) if control::stop_removes_flink(&View::new(&object)) => {
-                    Progress::Done(Event { removed_flink: true, ..Event::now(Some(path), Proof::Status) })
+                    Progress::Done(Event {
+                        removed_flink: true,
+                        ..Event::now(Some(path), Proof::Status)
+                    })
                 }
                 Progress::Done(Some(path)) => {
-                    self.witnessed_stop(&Job { flink_id: Some(ticket.flink_id.clone()), ..now }, path).await?
+                    self.witnessed_stop(
+                        &Job {
+                            flink_id: Some(ticket.flink_id.clone()),
+                            ..now
+                        },
+                        path,
+                    )
+                    .await?
                 }
                 Progress::Done(None) => Progress::Done(Event::now(None, Proof::Flink)),
                 Progress::Waiting(what) => Progress::Waiting(what),
@@ -148,7 +198,9 @@ impl Control {
             Ok(event) => {
                 ticket.savepoint.clone_from(&event.savepoint);
                 tokio::time::sleep_until(last_write.1 + STATUS_WRITES).await;
-                self.edit(&job, json!({}), Some(&ticket)).await.map(|()| event)
+                self.edit(&job, json!({}), Some(&ticket))
+                    .await
+                    .map(|()| event)
             }
             Err(failure) if failure.is_resumable() => Err(failure),
             Err(failure) => Err(self.give_up_stop(&job, &ticket, failure).await?),
@@ -160,16 +212,25 @@ impl Control {
         let (object, _) = self.read(job).await?;
         let view = View::new(&object);
         let recorded = &view.reconciled()["job"];
-        let has_stopped =
-            recorded["state"] == "suspended" && view.is_settled() && recorded["upgradeMode"] != "last-state";
+        let has_stopped = recorded["state"] == "suspended"
+            && view.is_settled()
+            && recorded["upgradeMode"] != "last-state";
         let flink = self.flink(job);
         // A job that did stop, but not provably at a savepoint, is not started from whatever status says.
-        if has_stopped && ticket.stateful && !flink.details().await?.is_some_and(|it| super::rest::runs(&it))
+        if has_stopped
+            && ticket.stateful
+            && !flink
+                .details()
+                .await?
+                .is_some_and(|it| super::rest::runs(&it))
         {
-            return Ok(failure.next("The job is left stopped. Look for its savepoint before you start it."));
+            return Ok(failure
+                .next("The job is left stopped. Look for its savepoint before you start it."));
         }
         // Flink goes on with a stop whatever the spec says, and no operator starts a job that has finished.
-        if view.job()["state"] == "suspended" && flink.is_stopping().await?.unwrap_or(failure.timed_out) {
+        if view.job()["state"] == "suspended"
+            && flink.is_stopping().await?.unwrap_or(failure.timed_out)
+        {
             let next = "The stop may be under way, and can't be withdrawn. Give the same command again to wait for it.";
             return Ok(failure.next(next).resumable());
         }
@@ -184,9 +245,9 @@ impl Control {
             Some(Progress::Done((seen, at))) if same_savepoint(&seen, &path) => {
                 Progress::Done(Event::by_flink(Some(path), at))
             }
-            Some(Progress::Done((seen, _))) => {
-                Progress::Failed(format!("its status names {path}, but Flink stopped it at {seen}"))
-            }
+            Some(Progress::Done((seen, _))) => Progress::Failed(format!(
+                "its status names {path}, but Flink stopped it at {seen}"
+            )),
             Some(Progress::Waiting(what)) => Progress::Waiting(what),
             Some(Progress::Failed(cause)) => Progress::Failed(cause),
         })
@@ -209,7 +270,10 @@ impl Control {
             None => Ticket {
                 stateful: view.is_stateful() && used_mode != "last-state" && job.flink_id.is_some(),
                 settings: json!({"state": "running", "upgradeMode": spec["upgradeMode"]}),
-                savepoint: view.savepoint().filter(|_| used_mode == "savepoint").map(str::to_owned),
+                savepoint: view
+                    .savepoint()
+                    .filter(|_| used_mode == "savepoint")
+                    .map(str::to_owned),
                 ..Ticket::default()
             },
         };
@@ -225,19 +289,23 @@ impl Control {
         let view = View::new(&object);
         if spec["state"] == "suspended" {
             let recorded = view.savepoint().filter(|path| {
-                ticket.savepoint.as_deref().is_some_and(|proved| same_savepoint(path, proved))
+                ticket
+                    .savepoint
+                    .as_deref()
+                    .is_some_and(|proved| same_savepoint(path, proved))
             });
             if ticket.stateful && recorded.is_none() {
                 let failure = Failure::failed(
                     "its status does not hold the savepoint of its stop, so it would start empty or from older state",
                 );
-                return Err(
-                    failure.next("Set spec.job.initialSavepointPath and a new savepointRedeployNonce.")
-                );
+                return Err(failure
+                    .next("Set spec.job.initialSavepointPath and a new savepointRedeployNonce."));
             }
             if control::needs_manager_gone(&object) && self.api.delete(&manager(&job)).await? {
                 self.gone(
-                    &Address::core("services").within(object.namespace()).named(&job.rest.service),
+                    &Address::core("services")
+                        .within(object.namespace())
+                        .named(&job.rest.service),
                     None,
                 )
                 .await?;
@@ -246,20 +314,44 @@ impl Control {
         } else if ticket.resumed_by.as_ref() != Some(&self.attempt) && job.state != State::Running {
             // An earlier run resumed it, under an operator that could not start it.
             ticket.resumed_by = Some(self.attempt.clone());
-            self.edit(&job, json!({"restartNonce": self.nonce(&job)}), Some(&ticket)).await?;
+            self.edit(
+                &job,
+                json!({"restartNonce": self.nonce(&job)}),
+                Some(&ticket),
+            )
+            .await?;
         }
-        let has_forgotten_stop =
-            async || Ok(control::forgot_stop(&View::new(&self.read(known).await?.0), &ticket));
+        let has_forgotten_stop = async || {
+            Ok(control::forgot_stop(
+                &View::new(&self.read(known).await?.0),
+                &ticket,
+            ))
+        };
         if job.parent.is_none() && wait::until(self.patience, has_forgotten_stop).await? {
-            self.edit(&job, json!({"restartNonce": self.nonce(&job)}), Some(&ticket)).await?;
+            self.edit(
+                &job,
+                json!({"restartNonce": self.nonce(&job)}),
+                Some(&ticket),
+            )
+            .await?;
         }
-        let event =
-            self.await_restore(known, ticket.savepoint.as_deref().filter(|_| ticket.stateful)).await?;
+        let event = self
+            .await_restore(
+                known,
+                ticket.savepoint.as_deref().filter(|_| ticket.stateful),
+            )
+            .await?;
         let (address, spec) = holder(&job);
         let mut borrowed = json!({});
-        set(&mut borrowed, spec, json!({"job": {"state": "", "upgradeMode": ""}}));
+        set(
+            &mut borrowed,
+            spec,
+            json!({"job": {"state": "", "upgradeMode": ""}}),
+        );
         self.edit(&job, ticket.undo(), None).await?;
-        self.return_fields(&address, &borrowed).await.map(|()| event)
+        self.return_fields(&address, &borrowed)
+            .await
+            .map(|()| event)
     }
 
     /// Asks for the start in one write with the job's own settings: the operator derives Flink's from the spec that
@@ -286,7 +378,8 @@ impl Control {
         let said = control::resumed(&View::new(object));
         if matches!(said, Progress::Waiting(_))
             && object["status"]["jobManagerDeploymentStatus"] == "ERROR"
-            && let Ok(Progress::Failed(cause)) = deployment::rolled_out(&self.api, &manager(job)).await
+            && let Ok(Progress::Failed(cause)) =
+                deployment::rolled_out(&self.api, &manager(job)).await
         {
             return Progress::Failed(format!("the job could not start: {cause}"));
         }
@@ -307,15 +400,18 @@ impl Control {
                 .iter()
                 .any(|it| !matches!(it.text(&["status"]), "FINISHED" | "CANCELED" | "FAILED"))
             {
-                return Err(Failure::failed("it runs jobs that no FlinkSessionJob describes")
-                    .next("Stop them with savepoints, then run this again."));
+                return Err(
+                    Failure::failed("it runs jobs that no FlinkSessionJob describes")
+                        .next("Stop them with savepoints, then run this again."),
+                );
             }
             self.edit(job, json!({"restartNonce": nonce}), None).await?;
         }
         let restarted = wait::until(self.patience, async || {
             let (object, now) = self.read(job).await?;
             wait::done_if(
-                View::new(&object).reconciled()["restartNonce"] == nonce && now.state == State::Running,
+                View::new(&object).reconciled()["restartNonce"] == nonce
+                    && now.state == State::Running,
                 "the session cluster is not ready",
             )
         });

@@ -39,15 +39,27 @@ async fn readable_operators(api: &Api) -> Result<Vec<Operator>> {
 
 fn found(object: &Value, operators: &[Operator]) -> Option<Found> {
     let job = Job::under(object, operators)?;
-    let name = [object.annotation(names::JOB), job.parent.as_deref().unwrap_or_default(), object.name()]
-        .into_iter()
-        .find(|it| !it.is_empty())?;
-    Some(Found { name: name.to_owned(), is_retired: !object.annotation(names::RETIRED).is_empty(), job })
+    let name = [
+        object.annotation(names::JOB),
+        job.parent.as_deref().unwrap_or_default(),
+        object.name(),
+    ]
+    .into_iter()
+    .find(|it| !it.is_empty())?;
+    Some(Found {
+        name: name.to_owned(),
+        is_retired: !object.annotation(names::RETIRED).is_empty(),
+        job,
+    })
 }
 
 impl Scope {
     fn namespace<'a>(&self, api: &'a Api) -> &'a str {
-        if self.all_namespaces { "" } else { api.default_namespace() }
+        if self.all_namespaces {
+            ""
+        } else {
+            api.default_namespace()
+        }
     }
 
     /// Every job in scope, with no more settings than its spec has.
@@ -55,10 +67,17 @@ impl Scope {
         self.within(api, self.namespace(api), &[]).await
     }
 
-    async fn within(&self, api: &Api, namespace: &str, operators: &[Operator]) -> Result<Vec<Found>> {
+    async fn within(
+        &self,
+        api: &Api,
+        namespace: &str,
+        operators: &[Operator],
+    ) -> Result<Vec<Found>> {
         let mut all = Vec::new();
         for kind in Kind::ALL {
-            let Some(version) = discovery::preferred(api, kind.family().group()).await? else { continue };
+            let Some(version) = discovery::preferred(api, kind.family().group()).await? else {
+                continue;
+            };
             let mut listing = api.pages(
                 &Address::new(&version, &kind.plural()).within(namespace),
                 Query::labelled(self.selector.as_deref().unwrap_or_default()),
@@ -77,9 +96,15 @@ impl Scope {
     /// The job of `object`, with its effective settings.
     pub async fn one(&self, api: &Api, object: &Value) -> Result<Job> {
         let operators = readable_operators(api).await?;
-        let mut jobs = with_clusters(api, Vec::from_iter(Job::under(object, &operators)), &operators).await?;
-        let mut job =
-            jobs.pop().ok_or_else(|| Failure::failed(format!("{} is not a job", object.title())))?;
+        let mut jobs = with_clusters(
+            api,
+            Vec::from_iter(Job::under(object, &operators)),
+            &operators,
+        )
+        .await?;
+        let mut job = jobs
+            .pop()
+            .ok_or_else(|| Failure::failed(format!("{} is not a job", object.title())))?;
         super::confirm(api, &mut job).await?;
         Ok(job)
     }
@@ -88,19 +113,28 @@ impl Scope {
     pub async fn named(&self, api: &Api, names: &[String]) -> Result<Vec<Job>> {
         let own = self.namespace(api);
         let operators = readable_operators(api).await?;
-        let asked = names
-            .iter()
-            .map(|it| JobName::from(it.as_str()).namespace.filter(|_| !own.is_empty()).unwrap_or(own));
+        let asked = names.iter().map(|it| {
+            JobName::from(it.as_str())
+                .namespace
+                .filter(|_| !own.is_empty())
+                .unwrap_or(own)
+        });
         let mut all = Vec::new();
-        for namespace in asked.chain(names.is_empty().then_some(own)).collect::<BTreeSet<_>>() {
+        for namespace in asked
+            .chain(names.is_empty().then_some(own))
+            .collect::<BTreeSet<_>>()
+        {
             all.extend(self.within(api, namespace, &operators).await?);
         }
         all.retain(|it| !it.is_retired);
         let mut jobs = Vec::new();
         for name in names {
             let asked = JobName::from(name.as_str());
-            let matching: Vec<_> =
-                all.iter().filter(|it| asked.means(&it.job, &it.name, own)).map(|it| &it.job).collect();
+            let matching: Vec<_> = all
+                .iter()
+                .filter(|it| asked.means(&it.job, &it.name, own))
+                .map(|it| &it.job)
+                .collect();
             let place = match asked.namespace.unwrap_or(own) {
                 "" => "any namespace".to_owned(),
                 namespace => format!("the namespace {namespace}"),
@@ -114,8 +148,10 @@ impl Scope {
                     ));
                 }
                 _ => {
-                    let names: Vec<_> =
-                        matching.iter().map(|job| format!("{} {}", job.kind, job.id())).collect();
+                    let names: Vec<_> = matching
+                        .iter()
+                        .map(|job| format!("{} {}", job.kind, job.id()))
+                        .collect();
                     return Err(Failure::cannot(
                         format!("{name} could be {}", names.join(" or ")),
                         "Write KIND/NAME, and pass -n.",
@@ -124,7 +160,11 @@ impl Scope {
             }
         }
         if names.is_empty() {
-            jobs = all.into_iter().map(|it| it.job).filter(|job| job.role != Role::SessionCluster).collect();
+            jobs = all
+                .into_iter()
+                .map(|it| it.job)
+                .filter(|job| job.role != Role::SessionCluster)
+                .collect();
         }
         if jobs.is_empty() {
             return Err(Failure::cannot(
@@ -148,7 +188,11 @@ pub struct JobName<'a> {
 impl<'a> From<&'a str> for JobName<'a> {
     fn from(word: &'a str) -> Self {
         let Some((first, name)) = word.split_once('/') else {
-            return Self { namespace: None, kind: None, name: word };
+            return Self {
+                namespace: None,
+                kind: None,
+                name: word,
+            };
         };
         let resource = first.split('.').next().unwrap_or_default().to_lowercase();
         let kind = Kind::ALL.into_iter().find(|kind| {
@@ -157,9 +201,14 @@ impl<'a> From<&'a str> for JobName<'a> {
                 Kind::FlinkSessionJob => "sessionjob",
                 Kind::FlinkCluster => "fc",
             };
-            [short, &kind.plural(), kind.plural().trim_end_matches('s')].contains(&resource.as_str())
+            [short, &kind.plural(), kind.plural().trim_end_matches('s')]
+                .contains(&resource.as_str())
         });
-        Self { namespace: kind.is_none().then_some(first), kind, name }
+        Self {
+            namespace: kind.is_none().then_some(first),
+            kind,
+            name,
+        }
     }
 }
 
@@ -179,10 +228,17 @@ async fn with_clusters(api: &Api, mut jobs: Vec<Job>, operators: &[Operator]) ->
         plural: Kind::FlinkDeployment.plural(),
         ..job.address.clone().named(job.cluster())
     };
-    let clusters: BTreeSet<_> =
-        jobs.iter().filter(|job| job.kind == Kind::FlinkSessionJob).map(of_session_job).collect();
+    let clusters: BTreeSet<_> = jobs
+        .iter()
+        .filter(|job| job.kind == Kind::FlinkSessionJob)
+        .map(of_session_job)
+        .collect();
     for cluster in clusters {
-        jobs.extend(api.get(&cluster).await?.and_then(|cluster| Job::under(&cluster, operators)));
+        jobs.extend(
+            api.get(&cluster)
+                .await?
+                .and_then(|cluster| Job::under(&cluster, operators)),
+        );
     }
     link_session_jobs(&mut jobs);
     jobs.truncate(count);

@@ -24,12 +24,18 @@ impl Control {
             ));
         }
         self.api.patch(&job.address, &request).await?;
-        wait::until(self.patience, async || Ok(control::savepoint_taken(object, &self.read(job).await?.0)))
-            .await
+        wait::until(self.patience, async || {
+            Ok(control::savepoint_taken(object, &self.read(job).await?.0))
+        })
+        .await
     }
 
     async fn set_ticket(&self, job: &Job, ticket: Option<&Ticket>) -> Result<()> {
-        Ok(self.api.patch(&job.address, &Ticket::patch(ticket)).await.map(drop)?)
+        Ok(self
+            .api
+            .patch(&job.address, &Ticket::patch(ticket))
+            .await
+            .map(drop)?)
     }
 
     /// Makes `edit` while the status calls `savepoint` final, as the validator demands.
@@ -41,13 +47,17 @@ impl Control {
     ) -> Result<()> {
         let mut result = Ok(());
         for _ in 0..TRIES {
-            self.api.patch_status(&job.address, &control::record(savepoint, true)).await?;
+            self.api
+                .patch_status(&job.address, &control::record(savepoint, true))
+                .await?;
             result = edit().await;
             if !result.as_ref().is_err_and(|failure| failure.is_denial) {
                 return result;
             }
         }
-        self.api.patch_status(&job.address, &control::record(savepoint, false)).await?;
+        self.api
+            .patch_status(&job.address, &control::record(savepoint, false))
+            .await?;
         result
     }
 
@@ -65,9 +75,14 @@ impl Control {
         match edit().await {
             Err(failure) if failure.is_denial && control::skips_savepoints(object) => {
                 let request = self.request_id(job, &format!("before {}", job.generation));
-                let savepoint = self.flink(job).savepoint(&request, false, self.patience).await?;
+                let savepoint = self
+                    .flink(job)
+                    .savepoint(&request, false, self.patience)
+                    .await?;
                 let edited = self.edit_at(job, &savepoint, edit).await;
-                self.api.patch_status(&job.address, &control::record(&savepoint, false)).await?;
+                self.api
+                    .patch_status(&job.address, &control::record(&savepoint, false))
+                    .await?;
                 edited
             }
             edited => edited,
@@ -78,46 +93,70 @@ impl Control {
         let (object, mut job) = self.read(known).await?;
         let is_reachable = confirm(&self.api, &mut job).await?;
         let flink = self.flink(&job);
-        let mut ticket = match Ticket::on(&object)
-            .filter(|ticket| Some(&ticket.flink_id) == job.flink_id.as_ref() && ticket.resumed_by.is_none())
-        {
+        let mut ticket = match Ticket::on(&object).filter(|ticket| {
+            Some(&ticket.flink_id) == job.flink_id.as_ref() && ticket.resumed_by.is_none()
+        }) {
             Some(ticket) => ticket,
             None if job.state != State::Running => {
                 return Err(Failure::failed(format!("it is not running: {}", job.state)));
             }
             None if !is_reachable => {
-                return Err(Failure::failed("Flink can't be reached, and only it can prove this stop"));
+                return Err(Failure::failed(
+                    "Flink can't be reached, and only it can prove this stop",
+                ));
             }
             None => {
                 let (mut ticket, fields) = control::stop(&object, &job);
-                ticket.submitted = flink.details().await?.and_then(|details| details["start-time"].as_i64());
-                self.edit_running(&object, &job, json!({"job": fields}), Some(&ticket)).await?;
+                ticket.submitted = flink
+                    .details()
+                    .await?
+                    .and_then(|details| details["start-time"].as_i64());
+                self.edit_running(&object, &job, json!({"job": fields}), Some(&ticket))
+                    .await?;
                 ticket
             }
         };
         let (path, at) = match (ticket.savepoint.clone(), flink.final_savepoint().await?) {
             (_, Some(Progress::Done(stopped))) => stopped,
             (Some(path), _) => (path, wait::now()),
-            (None, _) => match flink.savepoint(&self.request_id(&job, "stop"), true, self.patience).await {
+            (None, _) => match flink
+                .savepoint(&self.request_id(&job, "stop"), true, self.patience)
+                .await
+            {
                 Ok(path) => (path, wait::now()),
                 Err(failure) if failure.timed_out => return Err(failure.resumable()),
                 // A request that is still open may yet stop the job, so its ticket stays.
-                Err(failure) if failure.is_resumable() || !failure.message.contains("savepoint failed") => {
+                Err(failure)
+                    if failure.is_resumable() || !failure.message.contains("savepoint failed") =>
+                {
                     let ends_with_job = object["spec"]["job"]["mode"] == "Application";
-                    return Err(if ends_with_job { failure.next(ENDED_WITH_JOB) } else { failure });
+                    return Err(if ends_with_job {
+                        failure.next(ENDED_WITH_JOB)
+                    } else {
+                        failure
+                    });
                 }
                 Err(failure) => {
-                    return self.edit_running(&object, &job, ticket.undo(), None).await.and(Err(failure));
+                    return self
+                        .edit_running(&object, &job, ticket.undo(), None)
+                        .await
+                        .and(Err(failure));
                 }
             },
         };
         ticket.savepoint = Some(path.clone());
         // In Application mode, Flink is gone once it has answered, so a later try could not ask again.
         let record = async || {
-            self.api.patch_status(&job.address, &control::record(&path, false)).await?;
-            self.set_ticket(&job, Some(&ticket)).await.map(Progress::Done)
+            self.api
+                .patch_status(&job.address, &control::record(&path, false))
+                .await?;
+            self.set_ticket(&job, Some(&ticket))
+                .await
+                .map(Progress::Done)
         };
-        wait::until(self.patience, record).await.map_err(|it| it.about(&format!("stopped at {path}")))?;
+        wait::until(self.patience, record)
+            .await
+            .map_err(|it| it.about(&format!("stopped at {path}")))?;
         Ok(Event::by_flink(Some(path), at))
     }
 
@@ -150,14 +189,16 @@ impl Control {
             return Err(failure.next("Create it again with spec.job.fromSavepoint."));
         };
         if let Some(obstacle) = &job.no_restart {
-            return Err(Failure::failed(obstacle)
-                .next(format!("Create it again with spec.job.fromSavepoint: {path}")));
+            return Err(Failure::failed(obstacle).next(format!(
+                "Create it again with spec.job.fromSavepoint: {path}"
+            )));
         }
-        let is_asked =
-            control::asked_by(&object) == self.attempt && ticket.resumed_by.as_ref() == Some(&self.attempt);
+        let is_asked = control::asked_by(&object) == self.attempt
+            && ticket.resumed_by.as_ref() == Some(&self.attempt);
         if !is_asked {
             if !self.runs_again(&job, &ticket).await? {
-                self.start_cluster(&object, &job, &ticket, replacement).await?;
+                self.start_cluster(&object, &job, &ticket, replacement)
+                    .await?;
             } else if replacement.is_some() {
                 return Err(Failure::failed("someone else has started it meanwhile").resumable());
             }
@@ -171,7 +212,9 @@ impl Control {
             return Ok(false);
         };
         Ok(ticket.resumed_by.is_some()
-            || ticket.submitted.is_some_and(|submitted| running["start-time"] != submitted))
+            || ticket
+                .submitted
+                .is_some_and(|submitted| running["start-time"] != submitted))
     }
 
     /// Starts the job again from `savepoint`, as `replacement` has it, even if it runs.
@@ -193,7 +236,8 @@ impl Control {
                 flink_id,
                 ..Ticket::default()
             };
-            self.start_cluster(&object, &job, &ticket, Some(replacement)).await?;
+            self.start_cluster(&object, &job, &ticket, Some(replacement))
+                .await?;
         }
         self.finish_start(known, savepoint).await
     }
@@ -214,7 +258,8 @@ impl Control {
         self.keep_claims(object, job).await?;
         self.remove_unwatched(job).await?;
         let leftovers = self.leftovers(object, job).await?;
-        self.edit_at(job, ticket.savepoint.as_deref().unwrap_or_default(), edit).await?;
+        self.edit_at(job, ticket.savepoint.as_deref().unwrap_or_default(), edit)
+            .await?;
         self.clear(&leftovers).await
     }
 
@@ -223,16 +268,30 @@ impl Control {
         let (object, job) = self.read(known).await?;
         self.release_claims(&job).await?;
         // Its settings are still to be put back if anything but our own edit has started it.
-        self.edit_running(&object, &job, Ticket::on(&object).unwrap_or_default().undo(), None).await?;
+        self.edit_running(
+            &object,
+            &job,
+            Ticket::on(&object).unwrap_or_default().undo(),
+            None,
+        )
+        .await?;
         let borrowed = json!({"spec": {"job": {"restartPolicy": "", "cleanupPolicy": ""}}});
-        self.return_fields(&job.address, &borrowed).await.map(|()| event)
+        self.return_fields(&job.address, &borrowed)
+            .await
+            .map(|()| event)
     }
 
     /// Whether the job runs again. Until it does, this keeps its savepoint in the status.
-    pub(super) async fn cluster_resumed(&self, object: &Value, job: &Job) -> Result<Progress<String>> {
+    pub(super) async fn cluster_resumed(
+        &self,
+        object: &Value,
+        job: &Job,
+    ) -> Result<Progress<String>> {
         if let Some(ticket) = Ticket::on(object).filter(|_| control::was_skipped(object)) {
             self.start_cluster(object, job, &ticket, None).await?;
-            return Ok(Progress::Waiting("the operator has not submitted the job".to_owned()));
+            return Ok(Progress::Waiting(
+                "the operator has not submitted the job".to_owned(),
+            ));
         }
         if let Some(patch) = control::record_again(object) {
             self.api.patch_status(&job.address, &patch).await?;
@@ -241,7 +300,9 @@ impl Control {
         if matches!(said, Progress::Waiting(_))
             && let Some(cause) = self.pods(job).await?.iter().find_map(deployment::stuck)
         {
-            return Ok(Progress::Failed(format!("the job could not start: {cause}")));
+            return Ok(Progress::Failed(format!(
+                "the job could not start: {cause}"
+            )));
         }
         Ok(said)
     }

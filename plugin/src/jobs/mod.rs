@@ -50,17 +50,28 @@ pub struct Event {
 
 impl Event {
     fn now(savepoint: Option<String>, proof: Proof) -> Self {
-        Self { savepoint, proof, at: wait::now(), removed_flink: false }
+        Self {
+            savepoint,
+            proof,
+            at: wait::now(),
+            removed_flink: false,
+        }
     }
 
     fn by_flink(savepoint: Option<String>, at: i64) -> Self {
-        Self { at, ..Self::now(savepoint, Proof::Flink) }
+        Self {
+            at,
+            ..Self::now(savepoint, Proof::Flink)
+        }
     }
 
     /// Its savepoint, as one to go back to.
     pub fn as_earlier(&self) -> Option<Earlier> {
         let age = Duration::from_millis(u64::try_from(wait::now() - self.at).unwrap_or_default());
-        Some(Earlier { path: self.savepoint.clone()?, age })
+        Some(Earlier {
+            path: self.savepoint.clone()?,
+            age,
+        })
     }
 
     fn caveat(&self) -> &'static str {
@@ -77,7 +88,11 @@ impl Event {
 
     /// Says `verb`, with the savepoint after `link` if there is one.
     pub fn describe(&self, verb: &str, link: &str) -> String {
-        let savepoint = self.savepoint.as_ref().map(|path| format!(" {link} {path}")).unwrap_or_default();
+        let savepoint = self
+            .savepoint
+            .as_ref()
+            .map(|path| format!(" {link} {path}"))
+            .unwrap_or_default();
         format!("{verb}{savepoint}{}", self.caveat())
     }
 }
@@ -96,7 +111,12 @@ pub struct Control {
 pub type Replacement<'a> = &'a dyn Fn(&Value) -> Value;
 
 /// A stopped job's object as it is to start: with its own settings back, or replaced.
-fn starting(live: &Value, ticket: &Ticket, spec: &[&str], replacement: Option<Replacement<'_>>) -> Value {
+fn starting(
+    live: &Value,
+    ticket: &Ticket,
+    spec: &[&str],
+    replacement: Option<Replacement<'_>>,
+) -> Value {
     if let Some(replace) = replacement {
         return replace(live);
     }
@@ -108,7 +128,12 @@ fn starting(live: &Value, ticket: &Ticket, spec: &[&str], replacement: Option<Re
 
 impl Control {
     pub fn new(api: Api, patience: Duration, attempt: String) -> Self {
-        Self { api, patience, attempt, snapshots_unserved: Cell::new(false) }
+        Self {
+            api,
+            patience,
+            attempt,
+            snapshots_unserved: Cell::new(false),
+        }
     }
     fn flink<'a>(&'a self, job: &'a Job) -> Flink<'a> {
         Flink::new(&self.api, job)
@@ -126,29 +151,47 @@ impl Control {
 
     /// The job's object and what it says now.
     pub async fn read(&self, known: &Job) -> Result<(Value, Job)> {
-        let object = self.api.get(&known.address).await?.filter(|object| object.uid() == known.uid);
+        let object = self
+            .api
+            .get(&known.address)
+            .await?
+            .filter(|object| object.uid() == known.uid);
         let gone = || Failure::failed("its object was deleted meanwhile");
-        let job = object.as_ref().and_then(|object| known.reread(object)).ok_or_else(gone)?;
+        let job = object
+            .as_ref()
+            .and_then(|object| known.reread(object))
+            .ok_or_else(gone)?;
         Ok((object.ok_or_else(gone)?, job))
     }
 
     /// Waits until there is no object at `address`, or none with this `uid`.
     pub async fn gone(&self, address: &Address, uid: Option<&str>) -> Result<()> {
         wait::until(self.patience, async || {
-            let live = self.api.get(address).await?.filter(|it| uid.is_none_or(|uid| it.uid() == uid));
+            let live = self
+                .api
+                .get(address)
+                .await?
+                .filter(|it| uid.is_none_or(|uid| it.uid() == uid));
             wait::done_if(live.is_none(), &format!("{address} is not gone"))
         })
         .await
     }
 
     /// Takes a savepoint that no operator disposes of. Only with `may_edit` is the spec touched, as a last resort.
-    pub async fn savepoint(&self, known: &Job, directory: Option<&str>, may_edit: bool) -> Result<Event> {
+    pub async fn savepoint(
+        &self,
+        known: &Job,
+        directory: Option<&str>,
+        may_edit: bool,
+    ) -> Result<Event> {
         let (object, mut job) = self.read(known).await?;
         let is_reachable = confirm(&self.api, &mut job).await?;
         job.savepoint_dir = directory.map(str::to_owned).or(job.savepoint_dir);
         if is_reachable {
-            let path =
-                self.flink(&job).savepoint(&self.request_id(&job, "savepoint"), false, self.patience).await?;
+            let path = self
+                .flink(&job)
+                .savepoint(&self.request_id(&job, "savepoint"), false, self.patience)
+                .await?;
             return Ok(Event::now(Some(path), Proof::Flink));
         }
         let path = match job.kind.family() {
@@ -186,7 +229,11 @@ impl Control {
         match self.watch_restore(known, savepoint).await {
             // Large state takes its time, and that says nothing against the operator or the spec.
             Err(failure)
-                if failure.timed_out && self.flink(&self.read(known).await?.1).is_restoring().await? =>
+                if failure.timed_out
+                    && self
+                        .flink(&self.read(known).await?.1)
+                        .is_restoring()
+                        .await? =>
             {
                 Err(failure.next("It is still loading its state.").resumable())
             }

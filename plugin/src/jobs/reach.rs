@@ -16,7 +16,10 @@ struct Experience {
     silences: usize,
 }
 
-static EXPERIENCE: Mutex<Experience> = Mutex::new(Experience { answering: BTreeSet::new(), silences: 0 });
+static EXPERIENCE: Mutex<Experience> = Mutex::new(Experience {
+    answering: BTreeSet::new(),
+    silences: 0,
+});
 
 fn experience() -> MutexGuard<'static, Experience> {
     EXPERIENCE.lock().unwrap_or_else(PoisonError::into_inner)
@@ -24,7 +27,11 @@ fn experience() -> MutexGuard<'static, Experience> {
 
 pub fn deadline(service: &str) -> Duration {
     let experience = experience();
-    if experience.silences >= SILENCES && !experience.answering.contains(service) { BRIEF } else { PATIENT }
+    if experience.silences >= SILENCES && !experience.answering.contains(service) {
+        BRIEF
+    } else {
+        PATIENT
+    }
 }
 
 pub fn answered(service: String) {
@@ -45,7 +52,10 @@ mod tests {
     fn silence_shortens_the_wait_but_for_a_flink_that_has_answered() {
         answered("reached".to_owned());
         (0..SILENCES).for_each(|_| stayed_silent());
-        assert_eq!((deadline("firewalled"), deadline("reached")), (BRIEF, PATIENT));
+        assert_eq!(
+            (deadline("firewalled"), deadline("reached")),
+            (BRIEF, PATIENT)
+        );
         answered("another".to_owned());
         assert_eq!(deadline("firewalled"), PATIENT);
     }

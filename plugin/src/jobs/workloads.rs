@@ -20,7 +20,10 @@ struct Child {
 
 impl Child {
     fn new(collection: &Address, object: &Value) -> Self {
-        Self { address: collection.clone().named(object.name()), uid: object.uid().to_owned() }
+        Self {
+            address: collection.clone().named(object.name()),
+            uid: object.uid().to_owned(),
+        }
     }
 }
 
@@ -49,9 +52,16 @@ impl Control {
     /// Deletes a FlinkCluster and its children, but for its volume claims. With the object gone first, the operator
     /// can't tie the claims to a StatefulSet again.
     pub async fn dismantle(&self, object: &Value) -> Result<()> {
-        let Some(job) = Job::of(object) else { return Ok(()) };
+        let Some(job) = Job::of(object) else {
+            return Ok(());
+        };
         if self.api.get(&job.address).await?.is_some() {
-            self.api.patch(&job.address, &json!({"metadata": {"labels": {PROTECTED: null}}})).await?;
+            self.api
+                .patch(
+                    &job.address,
+                    &json!({"metadata": {"labels": {PROTECTED: null}}}),
+                )
+                .await?;
             self.api.orphan(&job.address).await?;
         }
         self.gone(&job.address, None).await?;
@@ -74,29 +84,58 @@ impl Control {
             .chain([(("apps/v1", "controllerrevisions"), &revisions)])
         {
             let collection = Address::new(api_version, plural).within(&job.address.namespace);
-            let children = self.api.list(&collection, Query::labelled(labels).metadata()).await?;
-            self.remove(&children.iter().map(|it| Child::new(&collection, it)).collect::<Vec<_>>()).await?;
+            let children = self
+                .api
+                .list(&collection, Query::labelled(labels).metadata())
+                .await?;
+            self.remove(
+                &children
+                    .iter()
+                    .map(|it| Child::new(&collection, it))
+                    .collect::<Vec<_>>(),
+            )
+            .await?;
         }
         self.remove(&self.ha_data(object, &job).await?).await
     }
 
     /// Those of the cluster's `parts` that it has in `collection`.
-    async fn children(&self, job: &Job, collection: &Address, parts: &[&str]) -> Result<Vec<Child>> {
+    async fn children(
+        &self,
+        job: &Job,
+        collection: &Address,
+        parts: &[&str],
+    ) -> Result<Vec<Child>> {
         let collection = collection.clone().within(&job.address.namespace);
         let mut children = Vec::new();
         for part in parts {
-            let found =
-                self.api.get(&collection.clone().named(&format!("{}-{part}", job.address.name))).await?;
-            children
-                .extend(found.filter(|it| is_owned_by(it, &job.uid)).map(|it| Child::new(&collection, &it)));
+            let found = self
+                .api
+                .get(
+                    &collection
+                        .clone()
+                        .named(&format!("{}-{part}", job.address.name)),
+                )
+                .await?;
+            children.extend(
+                found
+                    .filter(|it| is_owned_by(it, &job.uid))
+                    .map(|it| Child::new(&collection, &it)),
+            );
         }
         Ok(children)
     }
 
     /// The pods of the cluster's JobManager and TaskManagers.
     pub(super) async fn pods(&self, job: &Job) -> Result<Vec<Value>> {
-        let labels = format!("app=flink,cluster={},component in (jobmanager,taskmanager)", job.address.name);
-        Ok(self.api.list(&pods_beside(job), Query::labelled(&labels)).await?)
+        let labels = format!(
+            "app=flink,cluster={},component in (jobmanager,taskmanager)",
+            job.address.name
+        );
+        Ok(self
+            .api
+            .list(&pods_beside(job), Query::labelled(&labels))
+            .await?)
     }
 
     /// Gives the cluster's volume claims an owner that outlasts its StatefulSets.
@@ -105,12 +144,21 @@ impl Control {
             return Ok(());
         }
         let address = claim_keeper(job);
-        let create =
-            |live: Option<&Value>| live.is_none().then(|| control::claim_keeper(object, &address.name));
+        let create = |live: Option<&Value>| {
+            live.is_none()
+                .then(|| control::claim_keeper(object, &address.name))
+        };
         let keeper = self.api.update(&address, create).await?.unwrap_or_default();
         let claims = Address::core("persistentvolumeclaims").within(&job.address.namespace);
-        let labels = format!("cluster={},component in (jobmanager,taskmanager)", job.address.name);
-        for claim in self.api.list(&claims, Query::labelled(&labels).metadata()).await? {
+        let labels = format!(
+            "cluster={},component in (jobmanager,taskmanager)",
+            job.address.name
+        );
+        for claim in self
+            .api
+            .list(&claims, Query::labelled(&labels).metadata())
+            .await?
+        {
             let own = |live: Option<&Value>| {
                 let mut claim = live?.clone();
                 let others = claim
@@ -121,14 +169,17 @@ impl Control {
                     others.cloned().chain([owner_reference(&keeper)]).collect();
                 Some(claim)
             };
-            self.api.update(&claims.clone().named(claim.name()), own).await?;
+            self.api
+                .update(&claims.clone().named(claim.name()), own)
+                .await?;
         }
         Ok(())
     }
 
     /// Leaves the claims to the operator again.
     pub(super) async fn release_claims(&self, job: &Job) -> Result<()> {
-        self.remove(&self.children(job, &stateful_sets(job), &["claims"]).await?).await
+        self.remove(&self.children(job, &stateful_sets(job), &["claims"]).await?)
+            .await
     }
 
     /// Removes what the operator doesn't make again for a stopped job. It ignores an earlier release's Deployments.
@@ -136,30 +187,63 @@ impl Control {
     pub(super) async fn remove_unwatched(&self, job: &Job) -> Result<()> {
         let (batch, deployments) = (Address::new("batch/v1", "jobs"), Address::deployments());
         // In Application mode, the batch Job is the JobManager.
-        let mut unwatched = self.children(job, &batch, &["job-submitter", "jobmanager"]).await?;
-        if !self.children(job, &deployments, &["jobmanager"]).await?.is_empty() {
+        let mut unwatched = self
+            .children(job, &batch, &["job-submitter", "jobmanager"])
+            .await?;
+        if !self
+            .children(job, &deployments, &["jobmanager"])
+            .await?
+            .is_empty()
+        {
             unwatched.extend(self.children(job, &batch, &["job"]).await?);
-            unwatched.extend(self.children(job, &deployments, &["taskmanager", "jobmanager"]).await?);
+            unwatched.extend(
+                self.children(job, &deployments, &["taskmanager", "jobmanager"])
+                    .await?,
+            );
         }
         self.remove(&unwatched).await
     }
 
     pub(super) async fn leftovers(&self, object: &Value, job: &Job) -> Result<Leftovers> {
-        let workloads = self.children(job, &stateful_sets(job), &["jobmanager", "taskmanager"]).await?;
-        let pods = self.pods(job).await?.iter().map(|pod| Child::new(&pods_beside(job), pod)).collect();
-        Ok(Leftovers { workloads, pods, ha_data: self.ha_data(object, job).await? })
+        let workloads = self
+            .children(job, &stateful_sets(job), &["jobmanager", "taskmanager"])
+            .await?;
+        let pods = self
+            .pods(job)
+            .await?
+            .iter()
+            .map(|pod| Child::new(&pods_beside(job), pod))
+            .collect();
+        Ok(Leftovers {
+            workloads,
+            pods,
+            ha_data: self.ha_data(object, job).await?,
+        })
     }
 
     async fn ha_data(&self, object: &Value, job: &Job) -> Result<Vec<Child>> {
-        let Some(cluster_id) = control::ha_cluster_id(object) else { return Ok(Vec::new()) };
+        let Some(cluster_id) = control::ha_cluster_id(object) else {
+            return Ok(Vec::new());
+        };
         let collection = Address::core("configmaps").within(&job.address.namespace);
-        let of_flink =
-            self.api.list(&collection, Query::labelled("type=flink-native-kubernetes").metadata()).await?;
+        let of_flink = self
+            .api
+            .list(
+                &collection,
+                Query::labelled("type=flink-native-kubernetes").metadata(),
+            )
+            .await?;
         let is_ha_data = |it: &&Value| {
             it.label("app") == cluster_id
-                && ["-config-map", "-leader"].iter().any(|end| it.name().ends_with(end))
+                && ["-config-map", "-leader"]
+                    .iter()
+                    .any(|end| it.name().ends_with(end))
         };
-        Ok(of_flink.iter().filter(is_ha_data).map(|it| Child::new(&collection, it)).collect())
+        Ok(of_flink
+            .iter()
+            .filter(is_ha_data)
+            .map(|it| Child::new(&collection, it))
+            .collect())
     }
 
     /// The pods don't wait for their StatefulSets to go, or the operator would have time to submit the job to them.
@@ -189,7 +273,12 @@ impl Control {
 
     async fn begin_removal(&self, children: &[Child]) -> Result<()> {
         for Child { address, uid } in children {
-            if self.api.get(address).await?.is_some_and(|live| live.uid() == uid) {
+            if self
+                .api
+                .get(address)
+                .await?
+                .is_some_and(|live| live.uid() == uid)
+            {
                 match address.plural.as_str() {
                     // Orphaning takes it off the claims that it owns.
                     "statefulsets" => self.api.orphan(address).await?,

@@ -7,7 +7,9 @@ use flink_engine::convert::crds::CONVERTING;
 use flink_engine::crd::{Crd, fence, is_crd, lift};
 use flink_engine::manifest::Manifest;
 use flink_engine::object::{Object, set};
-use flink_engine::operators::{Family, Job, Kind, Move, Operator, Release, Side, link_session_jobs};
+use flink_engine::operators::{
+    Family, Job, Kind, Move, Operator, Release, Side, link_session_jobs,
+};
 use flink_engine::plan::{Installers, Migration, Write, as_manifest, findings};
 use flink_engine::report::{Finding, Severity, WayBack};
 use flink_engine::rules::Rules;
@@ -48,9 +50,11 @@ pub struct Request {
 impl Request {
     pub fn new(target: Vec<Manifest>, judging: &Judging) -> Result<Self> {
         let crds = input::crds(&target)?;
-        if let Some(first) =
-            target.first().filter(|_| target.iter().all(|it| Family::of_group(it.object.group()).is_some()))
-        {
+        if let Some(first) = target.first().filter(|_| {
+            target
+                .iter()
+                .all(|it| Family::of_group(it.object.group()).is_some())
+        }) {
             return Err(Failure::cannot(
                 format!(
                     "the target holds no CRD and no operator, only jobs such as {} ({})",
@@ -60,8 +64,10 @@ impl Request {
                 "Give the new release's manifests. To change a job: kubectl flink rollout -f FILE",
             ));
         }
-        let (rules, flink_version) =
-            (input::rules_for(judging.rules.as_deref(), &crds)?, judging.flink_version.clone());
+        let (rules, flink_version) = (
+            input::rules_for(judging.rules.as_deref(), &crds)?,
+            judging.flink_version.clone(),
+        );
         Ok(Self {
             target,
             rules,
@@ -95,9 +101,10 @@ pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
     let coming = input::crds(&request.target)?;
     let webhook = Webhook::find(api).await?;
     match &webhook {
-        Some(webhook) => {
-            webhook.ready().await.map(|_| ui::note("The verdict is the installed webhook's."))?
-        }
+        Some(webhook) => webhook
+            .ready()
+            .await
+            .map(|_| ui::note("The verdict is the installed webhook's."))?,
         None => ui::note(
             "No webhook is installed, so the verdict is made here. For the guard: kubectl flink install",
         ),
@@ -117,10 +124,15 @@ pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
         writes,
         findings,
     };
-    let new_operators: Vec<_> =
-        assessment.writes.iter().filter_map(|write| Operator::of(&write.target)).collect();
-    let means =
-        Means { with_operator: !new_operators.is_empty() || assessment.operators.is_empty(), relabels: true };
+    let new_operators: Vec<_> = assessment
+        .writes
+        .iter()
+        .filter_map(|write| Operator::of(&write.target))
+        .collect();
+    let means = Means {
+        with_operator: !new_operators.is_empty() || assessment.operators.is_empty(),
+        relabels: true,
+    };
     let judge = Judge {
         api,
         webhook: webhook.as_ref(),
@@ -137,33 +149,54 @@ pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
 
     let named: Vec<_> = coming.iter().map(|crd| crd.name.as_str()).collect();
     let others = survey::family_crds(api, &named).await?;
-    let live_objects = if new_operators.is_empty() { Vec::new() } else { survey::rbac(api).await? };
+    let live_objects = if new_operators.is_empty() {
+        Vec::new()
+    } else {
+        survey::rbac(api).await?
+    };
     let before = Side {
         crds: installed.iter().chain(&others).collect(),
         operators: operators.clone(),
         objects: live_objects.iter().collect(),
         stated: request.from,
     };
-    let is_written = |crd: &&Crd| assessment.writes.iter().any(|write| write.target.name() == crd.name);
-    let objects = assessment.writes.iter().map(|write| &write.target).collect();
+    let is_written = |crd: &&Crd| {
+        assessment
+            .writes
+            .iter()
+            .any(|write| write.target.name() == crd.name)
+    };
+    let objects = assessment
+        .writes
+        .iter()
+        .map(|write| &write.target)
+        .collect();
     let target = Side {
         crds: coming.iter().filter(is_written).collect(),
         operators: new_operators,
         objects,
         stated: request.to,
     };
-    assessment.moves =
-        Family::ALL.into_iter().filter_map(|family| Move::between(family, &before, &target)).collect();
+    assessment.moves = Family::ALL
+        .into_iter()
+        .filter_map(|family| Move::between(family, &before, &target))
+        .collect();
     let moves = |kind: Kind| assessment.moves.iter().any(|it| it.family == kind.family());
-    let of_jobs = others.iter().filter(|crd| Kind::of(&crd.group, &crd.kind).is_some_and(moves));
+    let of_jobs = others
+        .iter()
+        .filter(|crd| Kind::of(&crd.group, &crd.kind).is_some_and(moves));
     for collection in of_jobs.filter_map(Crd::objects) {
-        assessment.jobs.extend(survey::jobs(api, &collection, &operators).await?);
+        assessment
+            .jobs
+            .extend(survey::jobs(api, &collection, &operators).await?);
     }
     link_session_jobs(&mut assessment.jobs);
     assessment.bystanders = set_bystanders_apart(&mut assessment.jobs, &target.operators);
     let after = before.overlaid(&target);
     for change in &assessment.moves {
-        assessment.findings.extend(change.findings(&before, &after, Some(&assessment.jobs)));
+        assessment
+            .findings
+            .extend(change.findings(&before, &after, Some(&assessment.jobs)));
     }
     assessment.findings.extend(findings::about_operators(
         &assessment.moves,
@@ -179,15 +212,28 @@ async fn place(api: &Api, request: &Request, coming: &[Crd]) -> Result<(Vec<Writ
     let (mut discovery, mut writes, mut found) = (Discovery::new(api), Vec::new(), Vec::new());
     for (index, manifest) in request.target.iter().enumerate() {
         let object = &manifest.object;
-        let mut target = as_manifest(if is_crd(object) { lift(object).into_owned() } else { object.clone() });
-        if let Some(namespace) = request.namespace.as_deref().filter(|_| target.namespace().is_empty()) {
+        let mut target = as_manifest(if is_crd(object) {
+            lift(object).into_owned()
+        } else {
+            object.clone()
+        });
+        if let Some(namespace) = request
+            .namespace
+            .as_deref()
+            .filter(|_| target.namespace().is_empty())
+        {
             set(&mut target, &["metadata", "namespace"], namespace);
         }
         match discovery.place(&mut target, coming).await? {
             Some(address) => {
-                let (live, by_helm) =
-                    (api.get(&address).await?, index + request.by_helm >= request.target.len());
-                writes.push(Write { by_helm, ..Write::new(address, target, live) });
+                let (live, by_helm) = (
+                    api.get(&address).await?,
+                    index + request.by_helm >= request.target.len(),
+                );
+                writes.push(Write {
+                    by_helm,
+                    ..Write::new(address, target, live)
+                });
             }
             None => {
                 let message = format!(
@@ -196,7 +242,8 @@ async fn place(api: &Api, request: &Request, coming: &[Crd]) -> Result<(Vec<Writ
                     object.text(&["apiVersion"]),
                     manifest.origin
                 );
-                found.push(Finding::new(&findings::KIND_UNKNOWN, message).at(None, &object.title()));
+                found
+                    .push(Finding::new(&findings::KIND_UNKNOWN, message).at(None, &object.title()));
             }
         }
     }
@@ -205,9 +252,19 @@ async fn place(api: &Api, request: &Request, coming: &[Crd]) -> Result<(Vec<Writ
 
 impl Assessment {
     /// Judges the write at `index`, if it replaces a CRD, and returns that CRD.
-    async fn judge_crd(&mut self, judge: &Judge<'_>, request: &Request, index: usize) -> Result<Option<Crd>> {
+    async fn judge_crd(
+        &mut self,
+        judge: &Judge<'_>,
+        request: &Request,
+        index: usize,
+    ) -> Result<Option<Crd>> {
         let write = &mut self.writes[index];
-        let Some(live) = write.live.as_ref().filter(|live| is_crd(live)).map(fence::lifted) else {
+        let Some(live) = write
+            .live
+            .as_ref()
+            .filter(|live| is_crd(live))
+            .map(fence::lifted)
+        else {
             return Ok(None);
         };
         // A CRD that we keep converting is judged as what its release ships.
@@ -217,7 +274,11 @@ impl Assessment {
             Record::read(judge.api, live.name()).await?
         };
         write.shipped = record.as_ref().map(|record| record.shipped.clone());
-        write.accepted = record.iter().flat_map(|record| record.accepted()).cloned().collect();
+        write.accepted = record
+            .iter()
+            .flat_map(|record| record.accepted())
+            .cloned()
+            .collect();
         let old = write.shipped.as_ref().unwrap_or(&live);
         let (readable, new) = (compile(&live)?, self.installers.merge(&write.target, &live));
         let mut judgement = judge.judge(&readable, old, &new).await?;
@@ -226,7 +287,10 @@ impl Assessment {
         let installed = compile(old)?;
         if request.keeps_harmful_crds
             && record.is_none()
-            && judgement.findings.iter().any(|it| it.severity == Severity::Error)
+            && judgement
+                .findings
+                .iter()
+                .any(|it| it.severity == Severity::Error)
         {
             self.findings.push(
                 Finding::new(
@@ -248,8 +312,14 @@ impl Assessment {
                 .filter(|job| judgement.converted.contains(&job.id()))
                 .map(|job| job.uid.clone()),
         );
-        let change = Change { index, write: &self.writes[index], old, record };
-        self.migrations.extend(change.migration(judge, request, &mut judgement).await?);
+        let change = Change {
+            index,
+            write: &self.writes[index],
+            old,
+            record,
+        };
+        self.migrations
+            .extend(change.migration(judge, request, &mut judgement).await?);
         self.findings.extend(judgement.findings);
         self.way_back.join(judgement.way_back);
         Ok(Some(installed))

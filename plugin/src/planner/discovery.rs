@@ -25,20 +25,28 @@ async fn optional(api: &Api, path: &str) -> Result<Value> {
 /// The `group/version` that the server prefers for a group, if it has the group.
 pub async fn preferred(api: &Api, group: &str) -> Result<Option<String>> {
     let group = optional(api, &format!("/apis/{}", escape(group))).await?;
-    Ok(group["preferredVersion"]["groupVersion"].as_str().map(str::to_owned))
+    Ok(group["preferredVersion"]["groupVersion"]
+        .as_str()
+        .map(str::to_owned))
 }
 
 impl<'a> Discovery<'a> {
     pub fn new(api: &'a Api) -> Self {
-        Self { api, resources: HashMap::new() }
+        Self {
+            api,
+            resources: HashMap::new(),
+        }
     }
 
     async fn resources(&mut self, api_version: &str) -> Result<&[Value]> {
         if !self.resources.contains_key(api_version) {
             let listed = optional(self.api, &Address::new(api_version, "").url()).await?;
-            let whole =
-                listed.list(&["resources"]).iter().filter(|resource| !resource.text(&["name"]).contains('/'));
-            self.resources.insert(api_version.to_owned(), whole.cloned().collect());
+            let whole = listed
+                .list(&["resources"])
+                .iter()
+                .filter(|resource| !resource.text(&["name"]).contains('/'));
+            self.resources
+                .insert(api_version.to_owned(), whole.cloned().collect());
         }
         Ok(&self.resources[api_version])
     }
@@ -54,31 +62,53 @@ impl<'a> Discovery<'a> {
                 .iter()
                 .find(|resource| resource.kind() == object.kind())
             {
-                Some(resource) => (resource.text(&["name"]).to_owned(), resource["namespaced"] == true),
+                Some(resource) => (
+                    resource.text(&["name"]).to_owned(),
+                    resource["namespaced"] == true,
+                ),
                 None => return Ok(None),
             },
         };
         if !is_namespaced {
             remove(object, &["metadata", "namespace"]);
         } else if object.namespace().is_empty() {
-            set(object, &["metadata", "namespace"], self.api.default_namespace());
+            set(
+                object,
+                &["metadata", "namespace"],
+                self.api.default_namespace(),
+            );
         }
-        Ok(Some(Address::new(&api_version, &plural).within(object.namespace()).named(object.name())))
+        Ok(Some(
+            Address::new(&api_version, &plural)
+                .within(object.namespace())
+                .named(object.name()),
+        ))
     }
 
     /// Every collection whose objects can have owners that we can rewrite.
     pub async fn patchable(&mut self) -> Result<Vec<Address>> {
         let groups = optional(self.api, "/apis").await?;
-        let versions = groups.list(&["groups"]).iter().flat_map(|group| group.list(&["versions"]));
+        let versions = groups
+            .list(&["groups"])
+            .iter()
+            .flat_map(|group| group.list(&["versions"]));
         let can = |resource: &&Value| {
             resource["name"] != "events"
-                && ["list", "patch"].iter().all(|verb| resource.texts(&["verbs"]).contains(verb))
+                && ["list", "patch"]
+                    .iter()
+                    .all(|verb| resource.texts(&["verbs"]).contains(verb))
         };
         // Versions come by preference, and a kind need not be served at the first.
         let mut collections = BTreeMap::new();
         for version in versions.map(|it| it.text(&["groupVersion"])).chain(["v1"]) {
             // An aggregated API that is down has no children of ours.
-            for resource in self.resources(version).await.unwrap_or_default().iter().filter(can) {
+            for resource in self
+                .resources(version)
+                .await
+                .unwrap_or_default()
+                .iter()
+                .filter(can)
+            {
                 let collection = Address::new(version, resource.text(&["name"]));
                 collections
                     .entry((collection.group().to_owned(), collection.plural.clone()))

@@ -56,7 +56,11 @@ struct Pair<'a> {
 
 impl<'a> Pair<'a> {
     fn new(old: &'a Value, new: &'a Value) -> Result<Self> {
-        Ok(Self { sources: [old, new], old: compile(old)?, new: compile(new)? })
+        Ok(Self {
+            sources: [old, new],
+            old: compile(old)?,
+            new: compile(new)?,
+        })
     }
 }
 
@@ -64,29 +68,64 @@ impl Judge<'_> {
     async fn ask(&self, pair: &Pair<'_>, objects: Option<Vec<Value>>) -> Result<Answer> {
         let objects_only = objects.is_some();
         let Some(webhook) = self.webhook else {
-            return Ok(wire::answer(&pair.old, &pair.new, self.rules, self.means, objects, objects_only));
+            return Ok(wire::answer(
+                &pair.old,
+                &pair.new,
+                self.rules,
+                self.means,
+                objects,
+                objects_only,
+            ));
         };
         let [old, new] = pair.sources.map(|crd| json!({"apiVersion": crd["apiVersion"], "kind": crd["kind"], "metadata": trimmed(crd), "spec": crd["spec"], "status": crd["status"]}));
         let rules = Some(self.rules.source.clone()).filter(|source| !source.is_empty());
-        webhook.ask(&Question { old, new, objects, objects_only, rules, means: self.means }).await
+        webhook
+            .ask(&Question {
+                old,
+                new,
+                objects,
+                objects_only,
+                rules,
+                means: self.means,
+            })
+            .await
     }
 
     /// Judges the change from `old` to `new`. Objects are read through `live`, which differs from `old` mid-conversion.
     pub async fn judge(&self, live: &Crd, old: &Value, new: &Value) -> Result<Judgement> {
         let pair = Pair::new(old, new)?;
-        let Answer { mut report, route, serves_route, .. } = self.ask(&pair, None).await?;
-        let mut judgement =
-            Judgement { way_back: report.rollback, route, is_served: serves_route, ..Judgement::default() };
+        let Answer {
+            mut report,
+            route,
+            serves_route,
+            ..
+        } = self.ask(&pair, None).await?;
+        let mut judgement = Judgement {
+            way_back: report.rollback,
+            route,
+            is_served: serves_route,
+            ..Judgement::default()
+        };
         let mut actual = self.examine(live, &pair, &mut judgement).await?;
-        if judgement.objects > 0 && (report.verdict != Verdict::Compatible || judgement.route.is_some()) {
+        if judgement.objects > 0
+            && (report.verdict != Verdict::Compatible || judgement.route.is_some())
+        {
             actual.extend(self.other_views(live, &pair).await?);
         }
         // What the webhook does to the objects has just been looked at.
-        for finding in report.findings.iter_mut().filter(|it| it.is(&rules::CONVERSION_DROPPED)) {
+        for finding in report
+            .findings
+            .iter_mut()
+            .filter(|it| it.is(&rules::CONVERSION_DROPPED))
+        {
             finding.severity = Severity::Warning;
         }
         judgement.findings = with_objects(report.findings, actual.into(), judgement.objects);
-        for finding in judgement.findings.iter_mut().filter(|it| flinkcluster::is_about_flink_version(it)) {
+        for finding in judgement
+            .findings
+            .iter_mut()
+            .filter(|it| flinkcluster::is_about_flink_version(it))
+        {
             "Its Flink can't be asked, so pass --flink-version.".clone_into(&mut finding.fix);
         }
         Ok(judgement)
@@ -95,8 +134,22 @@ impl Judge<'_> {
     /// Only what that change does to the objects as they are now.
     pub async fn harms(&self, live: &Crd, old: &Value, new: &Value) -> Result<Vec<Finding>> {
         let pair = Pair::new(old, new)?;
-        let route = self.rules.route(&pair.old, &pair.new, self.means.with_operator, self.means.relabels);
-        let mut found = self.examine(live, &pair, &mut Judgement { route, ..Judgement::default() }).await?;
+        let route = self.rules.route(
+            &pair.old,
+            &pair.new,
+            self.means.with_operator,
+            self.means.relabels,
+        );
+        let mut found = self
+            .examine(
+                live,
+                &pair,
+                &mut Judgement {
+                    route,
+                    ..Judgement::default()
+                },
+            )
+            .await?;
         found.extend(self.other_views(live, &pair).await?);
         Ok(found.into())
     }
@@ -110,19 +163,32 @@ impl Judge<'_> {
         Ok(found)
     }
 
-    async fn examine(&self, live: &Crd, pair: &Pair<'_>, judgement: &mut Judgement) -> Result<Findings> {
+    async fn examine(
+        &self,
+        live: &Crd,
+        pair: &Pair<'_>,
+        judgement: &mut Judgement,
+    ) -> Result<Findings> {
         let mut actual = Findings::default();
-        let version = judgement.route.as_ref().map(|route| route.from_version.as_str());
-        let Some(version) = version.or(pair.old.version_to_read()) else { return Ok(actual) };
-        let Some(address) = live.objects_at(version).or_else(|| live.objects()) else { return Ok(actual) };
+        let version = judgement
+            .route
+            .as_ref()
+            .map(|route| route.from_version.as_str());
+        let Some(version) = version.or(pair.old.version_to_read()) else {
+            return Ok(actual);
+        };
+        let Some(address) = live.objects_at(version).or_else(|| live.objects()) else {
+            return Ok(actual);
+        };
         let read_as = live.api_version(version);
         let mut listing = self.api.pages(&address, Query::ALL).served();
         while let Some(mut page) = listing.next().await? {
             judgement.objects += page.len();
             for object in &mut page {
                 let job = Job::under(object, self.operators);
-                if let Some(job) =
-                    job.as_ref().filter(|_| flinkcluster::lacks_flink_version(object, &pair.new))
+                if let Some(job) = job
+                    .as_ref()
+                    .filter(|_| flinkcluster::lacks_flink_version(object, &pair.new))
                     && let Some(version) = self.flink_version(job).await?
                 {
                     set(object, &["spec", "flinkVersion"], version.as_str());
@@ -152,7 +218,11 @@ impl Judge<'_> {
                 batches.push(Vec::new());
                 bytes = 0;
             }
-            batches.last_mut().into_iter().zip([object]).for_each(|(batch, object)| batch.push(object));
+            batches
+                .last_mut()
+                .into_iter()
+                .zip([object])
+                .for_each(|(batch, object)| batch.push(object));
         }
         batches
     }
@@ -162,23 +232,37 @@ impl Judge<'_> {
         if let Some(known) = self.flink_versions.get(&job.uid) {
             return Ok(Some(known.clone()));
         }
-        let about = Flink::new(self.api, job).get("/config").await?.unwrap_or_default();
-        Ok(about["flink-version"].as_str().or(self.flink_version).map(str::to_owned))
+        let about = Flink::new(self.api, job)
+            .get("/config")
+            .await?
+            .unwrap_or_default();
+        Ok(about["flink-version"]
+            .as_str()
+            .or(self.flink_version)
+            .map(str::to_owned))
     }
 }
 
 /// Metadata without the two bulky parts, of which a verdict needs only the managers' versions.
 fn trimmed(object: &Value) -> Value {
-    let fields =
-        object["metadata"].as_object().into_iter().flatten().filter(|(key, _)| *key != "managedFields");
-    let mut metadata: Value = fields.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let fields = object["metadata"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| *key != "managedFields");
+    let mut metadata: Value = fields
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect();
     let managers = object
         .list(&["metadata", "managedFields"])
         .iter()
         .map(|entry| json!({"apiVersion": entry["apiVersion"], "fieldsV1": {".": {}}}));
     metadata["managedFields"] = managers.collect();
     if flink_engine::crd::is_crd(object) {
-        flink_engine::object::remove(&mut metadata, &["annotations", flink_engine::names::LAST_APPLIED]);
+        flink_engine::object::remove(
+            &mut metadata,
+            &["annotations", flink_engine::names::LAST_APPLIED],
+        );
     }
     metadata
 }

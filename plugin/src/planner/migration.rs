@@ -39,33 +39,45 @@ impl Change<'_> {
         let (route, old, earlier) = match (own, &self.record) {
             (Some(route), _) => (route, &self.old, &write.accepted[..]),
             // Old manifests that still apply go on doing so, until `retire`.
-            (None, Some(record)) if write.changes => (record.route.clone(), &record.old, &record.earlier[..]),
+            (None, Some(record)) if write.changes => {
+                (record.route.clone(), &record.old, &record.earlier[..])
+            }
             _ => return Ok(None),
         };
-        let rules = judge.rules.joined_with(self.record.as_ref().map_or("", |record| &record.rules))?;
+        let rules = judge
+            .rules
+            .joined_with(self.record.as_ref().map_or("", |record| &record.rules))?;
         let target = compile(&write.target)?;
         let route = rules
             .route(&compile(old)?, &target, route.with_operator, true)
             .unwrap_or_else(|| route.ending_at(&target));
         let about = |rule, message: &str| Finding::new(rule, message).about(&route.crd);
         let Some(converter) = rules.chain(&route.crd).along(&route) else {
-            judgement
-                .findings
-                .push(about(&findings::RULES_MISSING, "is converted by rules that only the webhook has"));
+            judgement.findings.push(about(
+                &findings::RULES_MISSING,
+                "is converted by rules that only the webhook has",
+            ));
             return Ok(None);
         };
         if self.is_converted_by_another() {
-            judgement
-                .findings
-                .push(about(&findings::FOREIGN_CONVERSION, "another webhook converts between its versions"));
+            judgement.findings.push(about(
+                &findings::FOREIGN_CONVERSION,
+                "another webhook converts between its versions",
+            ));
         }
 
         let wanted: Vec<_> = match request.retires {
-            true => request.accepted.get(&route.crd).into_iter().flatten().collect(),
+            true => request
+                .accepted
+                .get(&route.crd)
+                .into_iter()
+                .flatten()
+                .collect(),
             false => std::iter::once(old).chain(earlier).collect(),
         };
-        let webhook =
-            judge.webhook.filter(|it| it.is_managed() || judgement.is_served || write.shipped.is_some());
+        let webhook = judge
+            .webhook
+            .filter(|it| it.is_managed() || judgement.is_served || write.shipped.is_some());
         let webhook = webhook.filter(|_| !write.by_helm);
         let (found, mut accepted) =
             self.old_manifests(&rules, &wanted, route.with_operator, webhook.is_some());
@@ -106,8 +118,13 @@ impl Change<'_> {
         with_operator: bool,
         is_served: bool,
     ) -> (Vec<Finding>, Vec<Value>) {
-        let lenient = |earlier| Lenient::new(rules, earlier, &self.write.target, with_operator).accepted;
-        let converted = if is_served { lenient(wanted) } else { Vec::new() };
+        let lenient =
+            |earlier| Lenient::new(rules, earlier, &self.write.target, with_operator).accepted;
+        let converted = if is_served {
+            lenient(wanted)
+        } else {
+            Vec::new()
+        };
         let converted: Vec<_> = converted.into_iter().map(|(old, _)| old.clone()).collect();
         let mut found = flink_engine::report::Findings::default();
         for (old, route) in wanted.chunks(1).flat_map(lenient) {
@@ -120,7 +137,10 @@ impl Change<'_> {
                     &findings::OLD_MANIFESTS_CONVERTED,
                     format!("{which} are converted on apply"),
                 ),
-                false => Finding::new(&findings::OLD_MANIFESTS_END, format!("{which} no longer apply")),
+                false => Finding::new(
+                    &findings::OLD_MANIFESTS_END,
+                    format!("{which} no longer apply"),
+                ),
             };
             found.add(finding.about(&route.crd));
         }

@@ -81,7 +81,10 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
     // The hazards of an operator that stays as it is are a matter for later.
     let is_for_later = |finding: &Finding| {
         all_hazards().any(|(family, rule, ..)| {
-            finding.is(rule) && moves.iter().any(|it| it.family == family && !it.moves_operator)
+            finding.is(rule)
+                && moves
+                    .iter()
+                    .any(|it| it.family == family && !it.moves_operator)
         })
     };
     findings
@@ -90,34 +93,61 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
         .for_each(|finding| finding.severity = Severity::Warning);
 
     find_savepoint_dirs(api, &mut jobs).await?;
-    let restart = manner.restart.iter().map(|name| asked_job(api, &jobs, name)).collect::<Result<_>>()?;
+    let restart = manner
+        .restart
+        .iter()
+        .map(|name| asked_job(api, &jobs, name))
+        .collect::<Result<_>>()?;
     let (owed, mut pause) = manner.owed;
     bystanders.retain(|uid| !converted.contains(uid));
-    let wishes = Wishes { restart, owed, converted, bystanders, savepoints: manner.savepoints };
+    let wishes = Wishes {
+        restart,
+        owed,
+        converted,
+        bystanders,
+        savepoints: manner.savepoints,
+    };
     let decisions = outcome::restarts(jobs, &moves, &wishes, &mut findings);
 
-    if migrations.iter().any(|migration| migration.needs_operator_down) {
-        let groups: Vec<_> =
-            migrations.iter().filter_map(|it| Some(it.route.crd.split_once('.')?.1)).collect();
+    if migrations
+        .iter()
+        .any(|migration| migration.needs_operator_down)
+    {
+        let groups: Vec<_> = migrations
+            .iter()
+            .filter_map(|it| Some(it.route.crd.split_once('.')?.1))
+            .collect();
         let known = operators
             .iter()
             .filter(|it| groups.contains(&it.family.group()))
             .map(|it| (it.address.clone(), it.replicas));
         let own = writes.iter().filter(|it| it.target.kind() == "Deployment");
-        let own =
-            own.filter_map(|it| Some((it.address.clone(), it.live.as_ref()?["spec"]["replicas"].as_u64()?)));
+        let own = own.filter_map(|it| {
+            Some((
+                it.address.clone(),
+                it.live.as_ref()?["spec"]["replicas"].as_u64()?,
+            ))
+        });
         for (address, replicas) in known.chain(own) {
             if pause.operators.iter().all(|(known, _)| *known != address) {
                 pause.operators.push((address, replicas));
             }
         }
-        pause.hooks.extend(survey::closed_hooks(api, &pause.operators, &groups).await?);
+        pause
+            .hooks
+            .extend(survey::closed_hooks(api, &pause.operators, &groups).await?);
     }
     let is_kept = |lost: &Lost| {
         let crd = format!("{}.{}", lost.address.plural, lost.address.group());
-        findings.iter().any(|it| it.is(&findings::CRD_KEPT) && it.crd.as_ref() == Some(&crd))
+        findings
+            .iter()
+            .any(|it| it.is(&findings::CRD_KEPT) && it.crd.as_ref() == Some(&crd))
     };
-    let put_back = manner.put_back.into_iter().filter(|lost| !is_kept(lost)).collect();
+    let put_back = manner
+        .put_back
+        .into_iter()
+        .filter(|lost| !is_kept(lost))
+        .collect();
     let aims = self::operators::aims(&writes, &migrations);
     for write in &mut writes {
         aims.iter().for_each(|aim| aim.apply(&mut write.target));
@@ -160,22 +190,34 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
     findings.extend(unprovable_stops(api, &plan).await?);
     findings.extend(self_healing(api, &plan).await?);
     findings.extend(lacking_rights(api, &plan.rights()).await?);
-    plan.report = Report { judged_objects: Some(judged), ..Report::new(findings, way_back, &manner.waivers) };
+    plan.report = Report {
+        judged_objects: Some(judged),
+        ..Report::new(findings, way_back, &manner.waivers)
+    };
     outcome::block(&mut plan.jobs, &plan.report.findings);
     Ok(plan)
 }
 
 async fn refuse_helm_release(api: &Api, writes: &[flink_engine::plan::Write]) -> Result<()> {
-    for live in
-        writes.iter().filter_map(|write| write.live.as_ref()).filter(|live| live.kind() == "Deployment")
+    for live in writes
+        .iter()
+        .filter_map(|write| write.live.as_ref())
+        .filter(|live| live.kind() == "Deployment")
     {
         let release = live.annotation("meta.helm.sh/release-name");
-        if !release.is_empty() && !crate::helm::revisions(api, live.namespace(), release).await?.is_empty() {
+        if !release.is_empty()
+            && !crate::helm::revisions(api, live.namespace(), release)
+                .await?
+                .is_empty()
+        {
             let message = format!(
                 "{} belongs to the Helm release {release}, whose record -f would leave wrong",
                 live.title()
             );
-            return Err(Failure::cannot(message, "Upgrade it with: kubectl flink upgrade --chart REF"));
+            return Err(Failure::cannot(
+                message,
+                "Upgrade it with: kubectl flink upgrade --chart REF",
+            ));
         }
     }
     Ok(())
@@ -183,10 +225,15 @@ async fn refuse_helm_release(api: &Api, writes: &[flink_engine::plan::Write]) ->
 
 fn asked_job(api: &Api, jobs: &[Job], word: &str) -> Result<String> {
     let (asked, own) = (JobName::from(word), api.default_namespace());
-    let job =
-        jobs.iter().find(|job| asked.means(job, job.parent.as_deref().unwrap_or(&job.address.name), own));
+    let job = jobs
+        .iter()
+        .find(|job| asked.means(job, job.parent.as_deref().unwrap_or(&job.address.name), own));
     job.map(|job| job.uid.clone()).ok_or_else(|| {
-        let message = format!("--restart: there is no job {}/{}", asked.namespace.unwrap_or(own), asked.name);
+        let message = format!(
+            "--restart: there is no job {}/{}",
+            asked.namespace.unwrap_or(own),
+            asked.name
+        );
         Failure::cannot(message, "Write NAMESPACE/NAME.")
     })
 }
@@ -200,7 +247,11 @@ async fn find_savepoint_dirs(api: &Api, jobs: &mut [Job]) -> Result<()> {
             && job.state == State::Running
     });
     let ask = async |job: &mut Job| crate::jobs::confirm(api, job).await.map(drop);
-    stream::iter(doubtful).map(ask).buffer_unordered(16).try_collect().await
+    stream::iter(doubtful)
+        .map(ask)
+        .buffer_unordered(16)
+        .try_collect()
+        .await
 }
 
 /// Only Flink can stop a FlinkCluster's job at a known savepoint, and only it knows every job of a session cluster.
@@ -212,8 +263,10 @@ async fn unprovable_stops(api: &Api, plan: &Plan) -> Result<Vec<Finding>> {
     let mut found = flink_engine::report::Findings::default();
     for job in stopped.map(|it| &it.job) {
         if !Flink::new(api, job).is_reachable().await? {
-            let finding =
-                Finding::new(&outcome::CANNOT_RESTART, "must restart, but its Flink can't be reached");
+            let finding = Finding::new(
+                &outcome::CANNOT_RESTART,
+                "must restart, but its Flink can't be reached",
+            );
             found.add(finding.about(&job.crd()).hitting(&job.id(), None));
         }
     }
@@ -221,20 +274,34 @@ async fn unprovable_stops(api: &Api, plan: &Plan) -> Result<Vec<Finding>> {
 }
 
 async fn self_healing(api: &Api, plan: &Plan) -> Result<Vec<Finding>> {
-    let is_ours = |write: &flink_engine::plan::Write| write.changes && plan.mode != Mode::AroundSync;
+    let is_ours =
+        |write: &flink_engine::plan::Write| write.changes && plan.mode != Mode::AroundSync;
     let is_paused = |write: &flink_engine::plan::Write| {
-        plan.pause.operators.iter().any(|(address, _)| *address == write.address)
+        plan.pause
+            .operators
+            .iter()
+            .any(|(address, _)| *address == write.address)
     };
     let written = plan.writes.iter().enumerate().filter(|(index, it)| {
         is_ours(it) || is_paused(it) || plan.migrations.iter().any(|it| it.write == *index)
     });
-    let mut owners: Vec<_> = written.filter_map(|(_, write)| Owner::of(write.live.as_ref()?)).collect();
+    let mut owners: Vec<_> = written
+        .filter_map(|(_, write)| Owner::of(write.live.as_ref()?))
+        .collect();
     for (operator, _) in &plan.pause.operators {
         owners.extend(api.get(operator).await?.as_ref().and_then(Owner::of));
     }
-    let edited = plan.jobs.iter().filter(|it| it.restart.is_some() || it.outcome == Outcome::Converted);
-    let healing =
-        survey::healing(api, owners.iter().chain(edited.filter_map(|it| it.job.owner.as_ref()))).await?;
+    let edited = plan
+        .jobs
+        .iter()
+        .filter(|it| it.restart.is_some() || it.outcome == Outcome::Converted);
+    let healing = survey::healing(
+        api,
+        owners
+            .iter()
+            .chain(edited.filter_map(|it| it.job.owner.as_ref())),
+    )
+    .await?;
     let finding = |owner: &Owner| {
         Finding::new(&findings::SELF_HEAL, "would undo what this plan writes")
             .at(None, &format!("{} {}", owner.kind, owner.name))

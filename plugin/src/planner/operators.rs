@@ -13,7 +13,9 @@ use serde_json::Value;
 use crate::failure::Result;
 
 fn write_of<'a>(writes: &'a [Write], operator: &Operator) -> Option<&'a Write> {
-    writes.iter().find(|write| write.address == operator.address)
+    writes
+        .iter()
+        .find(|write| write.address == operator.address)
 }
 
 /// The installed operators that must be ready afterwards: those of the target, or without any all that use its CRDs.
@@ -22,7 +24,11 @@ pub fn concerned(installed: &[Operator], moves: &[Move], writes: &[Write]) -> Ve
         let change = moves.iter().find(|change| change.family == operator.family);
         change.is_some_and(|change| !change.moves_operator || write_of(writes, operator).is_some())
     };
-    installed.iter().filter(is_concerned).map(|operator| operator.address.clone()).collect()
+    installed
+        .iter()
+        .filter(is_concerned)
+        .map(|operator| operator.address.clone())
+        .collect()
 }
 
 /// The operators that keep their image while a CRD comes that they look for when they start, each with that CRD.
@@ -30,9 +36,12 @@ pub fn stale(installed: &[Operator], writes: &[Write]) -> Vec<(Address, Address)
     let lacked_by = |operator: &Operator| {
         let is_needed = |write: &&Write| {
             let spec = &write.target["spec"];
-            spec["group"] == operator.family.group() && operator.needs_at_start(spec.text(&["names", "kind"]))
+            spec["group"] == operator.family.group()
+                && operator.needs_at_start(spec.text(&["names", "kind"]))
         };
-        let mut new_crds = writes.iter().filter(|write| write.live.is_none() && is_crd(&write.target));
+        let mut new_crds = writes
+            .iter()
+            .filter(|write| write.live.is_none() && is_crd(&write.target));
         let crd = new_crds.rfind(is_needed)?;
         Some((operator.address.clone(), crd.address.clone()))
     };
@@ -49,7 +58,10 @@ pub fn stale(installed: &[Operator], writes: &[Write]) -> Vec<(Address, Address)
 }
 
 fn storage(crd: &Value) -> Option<&str> {
-    crd.list(&["spec", "versions"]).iter().find(|version| version["storage"] == true)?["name"].as_str()
+    crd.list(&["spec", "versions"])
+        .iter()
+        .find(|version| version["storage"] == true)?["name"]
+        .as_str()
 }
 
 /// The versions that operators' webhooks must ask for, where we go on converting from another.
@@ -58,15 +70,20 @@ pub fn aims(writes: &[Write], migrations: &[Migration]) -> Vec<Aim> {
         let spec = &write.target["spec"];
         let family = Family::of_group(spec.text(&["group"]))?;
         let serves_another = match migrations.iter().find(|migration| migration.write == index) {
-            Some(migration) => {
-                migration.accepted().into_iter().any(|old| storage(old) != storage(&write.target))
-            }
+            Some(migration) => migration
+                .accepted()
+                .into_iter()
+                .any(|old| storage(old) != storage(&write.target)),
             None => {
-                write.shipped.is_some() && write.live.as_ref()?["spec"]["conversion"]["strategy"] == "Webhook"
+                write.shipped.is_some()
+                    && write.live.as_ref()?["spec"]["conversion"]["strategy"] == "Webhook"
             }
         };
         let version = storage(&write.target)?.to_owned();
-        serves_another.then(|| Aim { group: family.group().to_owned(), version })
+        serves_another.then(|| Aim {
+            group: family.group().to_owned(),
+            version,
+        })
     };
     writes.iter().enumerate().filter_map(aim).collect()
 }
@@ -75,7 +92,9 @@ pub fn aims(writes: &[Write], migrations: &[Migration]) -> Vec<Aim> {
 pub fn set_bystanders_apart(jobs: &mut [Job], coming: &[Operator]) -> BTreeSet<String> {
     let mut bystanders = BTreeSet::new();
     for job in jobs {
-        let changes_family = coming.iter().any(|operator| operator.family == job.kind.family());
+        let changes_family = coming
+            .iter()
+            .any(|operator| operator.family == job.kind.family());
         let stays = |own: &Address| coming.iter().all(|operator| operator.address != *own);
         if changes_family && job.operator.as_ref().is_some_and(stays) {
             job.exposed_to.clear();
@@ -94,9 +113,15 @@ pub async fn unshipped_hooks(
     installers: &Installers,
 ) -> Result<Vec<Write>> {
     let mut unshipped = Vec::new();
-    for collection in Address::webhook_configurations().into_iter().filter(|_| !aims.is_empty()) {
+    for collection in Address::webhook_configurations()
+        .into_iter()
+        .filter(|_| !aims.is_empty())
+    {
         for live in api.list(&collection, Query::ALL).await? {
-            let (address, manifest) = (collection.clone().named(live.name()), installers.manifest_of(&live));
+            let (address, manifest) = (
+                collection.clone().named(live.name()),
+                installers.manifest_of(&live),
+            );
             let mut target = manifest.clone();
             aims.iter().for_each(|aim| aim.apply(&mut target));
             if target != manifest && writes.iter().all(|write| write.address != address) {

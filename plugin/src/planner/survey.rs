@@ -13,14 +13,18 @@ use super::discovery;
 use crate::failure::{Failure, Result};
 
 pub fn compile(crd: &Value) -> Result<Crd> {
-    Crd::new(crd).map_err(|error| Failure::cannot(format!("{}: {error}", crd.title()), "Correct the CRD."))
+    Crd::new(crd)
+        .map_err(|error| Failure::cannot(format!("{}: {error}", crd.title()), "Correct the CRD."))
 }
 
 /// The jobs in a collection.
 pub async fn jobs(api: &Api, collection: &Address, operators: &[Operator]) -> Result<Vec<Job>> {
     let (mut listing, mut jobs) = (api.pages(collection, Query::ALL), Vec::new());
     while let Some(page) = listing.next().await? {
-        jobs.extend(page.iter().filter_map(|object| Job::under(object, operators)));
+        jobs.extend(
+            page.iter()
+                .filter_map(|object| Job::under(object, operators)),
+        );
     }
     Ok(jobs)
 }
@@ -29,11 +33,17 @@ pub async fn jobs(api: &Api, collection: &Address, operators: &[Operator]) -> Re
 pub async fn family_crds(api: &Api, except: &[&str]) -> Result<Vec<Crd>> {
     let mut crds = Vec::new();
     for crd in api.list(&Address::crds(), Query::ALL.metadata()).await? {
-        let is_family =
-            crd.name().split_once('.').is_some_and(|(_, group)| Family::of_group(group).is_some());
+        let is_family = crd
+            .name()
+            .split_once('.')
+            .is_some_and(|(_, group)| Family::of_group(group).is_some());
         if is_family && !except.contains(&crd.name()) {
             crds.extend(
-                api.get(&Address::crds().named(crd.name())).await?.as_ref().map(compile).transpose()?,
+                api.get(&Address::crds().named(crd.name()))
+                    .await?
+                    .as_ref()
+                    .map(compile)
+                    .transpose()?,
             );
         }
     }
@@ -43,8 +53,19 @@ pub async fn family_crds(api: &Api, except: &[&str]) -> Result<Vec<Crd>> {
 /// The cluster's roles and bindings, or none if the user may not read them.
 pub async fn rbac(api: &Api) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
-    for plural in ["clusterrolebindings", "rolebindings", "clusterroles", "roles"] {
-        match api.list(&Address::new("rbac.authorization.k8s.io/v1", plural), Query::ALL).await {
+    for plural in [
+        "clusterrolebindings",
+        "rolebindings",
+        "clusterroles",
+        "roles",
+    ] {
+        match api
+            .list(
+                &Address::new("rbac.authorization.k8s.io/v1", plural),
+                Query::ALL,
+            )
+            .await
+        {
             Err(error) if error.is_forbidden() => return Ok(Vec::new()),
             listed => objects.extend(listed?.into_iter().map(flink_engine::plan::as_manifest)),
         }
@@ -53,34 +74,50 @@ pub async fn rbac(api: &Api) -> Result<Vec<Value>> {
 }
 
 /// Those of `owners` that exist and would put back what we change.
-pub async fn healing<'a>(api: &Api, owners: impl IntoIterator<Item = &'a Owner>) -> Result<Vec<&'a Owner>> {
+pub async fn healing<'a>(
+    api: &Api,
+    owners: impl IntoIterator<Item = &'a Owner>,
+) -> Result<Vec<&'a Owner>> {
     let owners: std::collections::BTreeSet<_> = owners.into_iter().collect();
-    let kinds: std::collections::BTreeSet<_> =
-        owners.iter().map(|owner| (&owner.group, &owner.kind)).collect();
+    let kinds: std::collections::BTreeSet<_> = owners
+        .iter()
+        .map(|owner| (&owner.group, &owner.kind))
+        .collect();
     let mut healing = Vec::new();
     for (group, kind) in kinds {
-        let Some(version) = discovery::preferred(api, group).await? else { continue };
-        let objects =
-            api.list(&Address::new(&version, &format!("{kind}s").to_lowercase()), Query::ALL).await?;
-        healing.extend(
-            owners
-                .iter()
-                .filter(|owner| owner.kind == *kind && objects.iter().any(|object| owner.heals(object))),
-        );
+        let Some(version) = discovery::preferred(api, group).await? else {
+            continue;
+        };
+        let objects = api
+            .list(
+                &Address::new(&version, &format!("{kind}s").to_lowercase()),
+                Query::ALL,
+            )
+            .await?;
+        healing.extend(owners.iter().filter(|owner| {
+            owner.kind == *kind && objects.iter().any(|object| owner.heals(object))
+        }));
     }
     Ok(healing)
 }
 
 /// Whether the user may do `verb` there. A subresource follows the plural, after a slash.
 pub async fn may(api: &Api, verb: &str, address: &Address) -> Result<bool> {
-    let (resource, subresource) = address.plural.split_once('/').unwrap_or((&address.plural, ""));
+    let (resource, subresource) = address
+        .plural
+        .split_once('/')
+        .unwrap_or((&address.plural, ""));
     let attributes = json!({
         "verb": verb, "group": address.group(), "resource": resource, "subresource": subresource,
         "namespace": address.namespace, "name": address.name,
     });
     let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
-    let answer =
-        api.create(&Address::new("authorization.k8s.io/v1", "selfsubjectaccessreviews"), &review).await?;
+    let answer = api
+        .create(
+            &Address::new("authorization.k8s.io/v1", "selfsubjectaccessreviews"),
+            &review,
+        )
+        .await?;
     Ok(answer["status"]["allowed"] == true)
 }
 
@@ -91,7 +128,9 @@ pub async fn closed_hooks(
     groups: &[&str],
 ) -> Result<Vec<(Address, String)>> {
     let is_about_jobs = |rule: &Value| {
-        groups.iter().any(|group| rule.texts(&["apiGroups"]).contains(group) || names_only_jobs(rule, group))
+        groups
+            .iter()
+            .any(|group| rule.texts(&["apiGroups"]).contains(group) || names_only_jobs(rule, group))
     };
     let mut hooks = Vec::new();
     for collection in Address::webhook_configurations() {

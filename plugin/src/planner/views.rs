@@ -16,11 +16,20 @@ use crate::failure::Result;
 const TRIES: usize = 10;
 
 /// What objects lose of the fields that `old`'s other versions show.
-pub async fn losses(api: &Api, live: &Crd, [old, new]: [&Crd; 2], judge: &Judge<'_>) -> Result<Vec<Finding>> {
+pub async fn losses(
+    api: &Api,
+    live: &Crd,
+    [old, new]: [&Crd; 2],
+    judge: &Judge<'_>,
+) -> Result<Vec<Finding>> {
     let mut found = Vec::new();
     // Where objects are rewritten, what a webhook shows at another version is not what is stored.
     let is_as_stored = judge.route().is_none() || !live.has_conversion_webhook();
-    for view in old.other_views(new).iter().filter(|view| is_as_stored && live.serves(&view.api_version)) {
+    for view in old
+        .other_views(new)
+        .iter()
+        .filter(|view| is_as_stored && live.serves(&view.api_version))
+    {
         let mut listing = api.pages(view, Query::ALL).served();
         while let Some(page) = listing.next().await.transpose() {
             match page {
@@ -56,10 +65,17 @@ pub async fn lost_conversion(api: &Api, old: &Crd, new: &Crd) -> Result<Vec<Find
                 .at(Some(shown), "")
                 .hitting(&object.id(), None)
         };
-        let (source, Some(view)) = (old.objects_at(stored), old.objects_at(shown)) else { continue };
+        let (source, Some(view)) = (old.objects_at(stored), old.objects_at(shown)) else {
+            continue;
+        };
         let mut as_stored = HashMap::new();
         if let Some(source) = &source {
-            as_stored.extend(api.list(source, Query::ALL).await?.into_iter().map(|it| (it.id(), it)));
+            as_stored.extend(
+                api.list(source, Query::ALL)
+                    .await?
+                    .into_iter()
+                    .map(|it| (it.id(), it)),
+            );
         }
         let mut listing = api.pages(&view, Query::ALL).served();
         while let Some(page) = listing.next().await? {
@@ -68,9 +84,14 @@ pub async fn lost_conversion(api: &Api, old: &Crd, new: &Crd) -> Result<Vec<Find
                     found.push(unknown(&object));
                     continue;
                 };
-                let listed = [as_stored.remove(&object.id()).unwrap_or_default(), object.clone()];
+                let listed = [
+                    as_stored.remove(&object.id()).unwrap_or_default(),
+                    object.clone(),
+                ];
                 match at_one_time(api, [source, &view], listed).await? {
-                    Some([stored, shown]) => found.extend(without_conversion(old, new, &stored, &shown)),
+                    Some([stored, shown]) => {
+                        found.extend(without_conversion(old, new, &stored, &shown))
+                    }
                     None => found.push(unknown(&object)),
                 }
             }
@@ -80,8 +101,16 @@ pub async fn lost_conversion(api: &Api, old: &Crd, new: &Crd) -> Result<Vec<Find
 }
 
 /// Two views of the same state of one object. Both are null if it is gone.
-async fn at_one_time(api: &Api, views: [&Address; 2], mut read: [Value; 2]) -> Result<Option<[Value; 2]>> {
-    let addresses = views.map(|view| view.clone().within(read[1].namespace()).named(read[1].name()));
+async fn at_one_time(
+    api: &Api,
+    views: [&Address; 2],
+    mut read: [Value; 2],
+) -> Result<Option<[Value; 2]>> {
+    let addresses = views.map(|view| {
+        view.clone()
+            .within(read[1].namespace())
+            .named(read[1].name())
+    });
     for _ in 0..TRIES {
         if read[0]["metadata"]["resourceVersion"] == read[1]["metadata"]["resourceVersion"] {
             return Ok(Some(read));

@@ -9,9 +9,16 @@ const WIDTH: usize = 70;
 
 pub fn render(format: Format, diff: &str) -> String {
     if format == Format::Markdown {
-        return diff.lines().map(|line| format!("       {}\n", ui::clean(line))).collect();
+        return diff
+            .lines()
+            .map(|line| format!("       {}\n", ui::clean(line)))
+            .collect();
     }
-    let most = if format == Format::Wide { usize::MAX } else { MOST_DIFF_LINES };
+    let most = if format == Format::Wide {
+        usize::MAX
+    } else {
+        MOST_DIFF_LINES
+    };
     let changed: Vec<_> = diff
         .lines()
         .filter(|line| format == Format::Wide || !(line.starts_with(' ') || line.trim().len() <= 1))
@@ -25,11 +32,19 @@ pub fn render(format: Format, diff: &str) -> String {
             DIM
         };
         let line = ui::clean(line);
-        let shown = if format == Format::Wide { line } else { shortened(&line) };
+        let shown = if format == Format::Wide {
+            line
+        } else {
+            shortened(&line)
+        };
         format!("       {style}{shown}{style:#}\n")
     };
-    let more = (changed.len() > most)
-        .then(|| format!("       and {} more; -o wide shows all\n", count(changed.len() - most, "line")));
+    let more = (changed.len() > most).then(|| {
+        format!(
+            "       and {} more; -o wide shows all\n",
+            count(changed.len() - most, "line")
+        )
+    });
     changed.iter().take(most).map(paint).chain(more).collect()
 }
 

@@ -15,14 +15,27 @@ pub fn render(findings: &[Finding], format: Format) -> String {
     }
     let mut groups: Vec<Vec<&Finding>> = Vec::new();
     for finding in findings {
-        let key =
-            |it: &Finding| (it.severity, it.rule.clone(), it.crd.clone(), it.version.clone(), it.fix.clone());
-        match groups.iter_mut().find(|group| key(group[0]) == key(finding)) {
+        let key = |it: &Finding| {
+            (
+                it.severity,
+                it.rule.clone(),
+                it.crd.clone(),
+                it.version.clone(),
+                it.fix.clone(),
+            )
+        };
+        match groups
+            .iter_mut()
+            .find(|group| key(group[0]) == key(finding))
+        {
             Some(group) => group.push(finding),
             None => groups.push(vec![finding]),
         }
     }
-    groups.iter().map(|group| as_group(group, format == Format::Wide)).collect()
+    groups
+        .iter()
+        .map(|group| as_group(group, format == Format::Wide))
+        .collect()
 }
 
 /// In full and without colours, for the message of a failure.
@@ -37,22 +50,52 @@ fn as_group(group: &[&Finding], is_wide: bool) -> String {
     } else {
         (YELLOW, "warning", WARNINGS_A_GROUP)
     };
-    let (most, most_objects) = if is_wide { (usize::MAX, usize::MAX) } else { (most, 4) };
-    let place = first.crd.iter().chain(&first.version).map(String::as_str).collect::<Vec<_>>().join(" ");
-    let mut text =
-        format!("{style}{word}: {}{style:#}  {DIM}{}{DIM:#}", ui::clean(&first.rule), ui::clean(&place))
-            .replace(&format!("  {DIM}{DIM:#}"), "")
-            + "\n";
+    let (most, most_objects) = if is_wide {
+        (usize::MAX, usize::MAX)
+    } else {
+        (most, 4)
+    };
+    let place = first
+        .crd
+        .iter()
+        .chain(&first.version)
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join(" ");
+    let mut text = format!(
+        "{style}{word}: {}{style:#}  {DIM}{}{DIM:#}",
+        ui::clean(&first.rule),
+        ui::clean(&place)
+    )
+    .replace(&format!("  {DIM}{DIM:#}"), "")
+        + "\n";
     for finding in group.iter().take(most) {
-        text += &wrap(format!("{} {}", finding.path(), finding.message).trim_start(), "  ", "      ");
+        text += &wrap(
+            format!("{} {}", finding.path(), finding.message).trim_start(),
+            "  ",
+            "      ",
+        );
         if is_wide && !finding.fields.is_empty() {
             text.extend(finding.fields.iter().map(|(object, fields)| {
-                wrap(&format!("{object}: {}", some(fields.iter(), usize::MAX)), "    hits ", "      ")
+                wrap(
+                    &format!("{object}: {}", some(fields.iter(), usize::MAX)),
+                    "    hits ",
+                    "      ",
+                )
             }));
         } else if !finding.objects.is_empty() {
-            text += &wrap(&some(finding.objects.iter(), most_objects), "    hits ", "      ");
+            text += &wrap(
+                &some(finding.objects.iter(), most_objects),
+                "    hits ",
+                "      ",
+            );
         }
-        text.extend(finding.waived.iter().map(|reason| wrap(reason, "    waived: ", "      ")));
+        text.extend(
+            finding
+                .waived
+                .iter()
+                .map(|reason| wrap(reason, "    waived: ", "      ")),
+        );
         text.extend(
             finding
                 .witness
@@ -66,9 +109,15 @@ fn as_group(group: &[&Finding], is_wide: bool) -> String {
     }
     let hits_nothing = first.effect.is_some()
         && first.severity == Severity::Warning
-        && group.iter().all(|it| it.objects.is_empty() && it.waived.is_none());
+        && group
+            .iter()
+            .all(|it| it.objects.is_empty() && it.waived.is_none());
     text + &wrap(
-        if hits_nothing { "No stored object is hit. Keep it out of your manifests too." } else { &first.fix },
+        if hits_nothing {
+            "No stored object is hit. Keep it out of your manifests too."
+        } else {
+            &first.fix
+        },
         "  -> ",
         "     ",
     ) + "\n"
@@ -96,6 +145,17 @@ fn as_table(findings: &[Finding]) -> String {
             it.waived.clone().unwrap_or(it.fix.clone()),
         ]
     };
-    let header = ["Severity", "Rule", "Where", "What happens", "Objects", "Fix"];
-    if findings.is_empty() { String::new() } else { markdown::table(header, findings.iter().map(row)) + "\n" }
+    let header = [
+        "Severity",
+        "Rule",
+        "Where",
+        "What happens",
+        "Objects",
+        "Fix",
+    ];
+    if findings.is_empty() {
+        String::new()
+    } else {
+        markdown::table(header, findings.iter().map(row)) + "\n"
+    }
 }

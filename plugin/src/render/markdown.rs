@@ -18,11 +18,19 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let line = |cells: [String; N]| format!("| {} |\n", cells.join(" | "));
-    let rows = rows.into_iter().map(|row| line(row.map(|cell| escape(&cell))));
-    [line(header.map(str::to_owned)), line(header.map(|_| "---".to_owned()))]
+    let rows = rows
         .into_iter()
-        .chain(rows)
-        .collect()
+        .map(|row| line(row.map(|cell| escape(&cell))));
+    [
+        line(header.map(str::to_owned)),
+        line(header.map(|_| "---".to_owned())),
+    ]
+    .into_iter()
+    .chain(rows)
+    .collect()
 }

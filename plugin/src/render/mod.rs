@@ -21,23 +21,32 @@ pub fn table<const N: usize>(
     let rows: Vec<_> = std::iter::once(header.map(str::to_owned))
         .chain(rows.into_iter().map(|row| row.map(|cell| ui::clean(&cell))))
         .collect();
-    let width =
-        |column: usize| rows.iter().map(|row| textwrap::core::display_width(&row[column])).max().unwrap_or(0);
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| textwrap::core::display_width(&row[column]))
+            .max()
+            .unwrap_or(0)
+    };
     let widths: [usize; N] = std::array::from_fn(width);
     let line = |row: &[String; N]| {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell}{:1$}", "", width - textwrap::core::display_width(cell) + 2));
+        let cells = row.iter().zip(widths).map(|(cell, width)| {
+            format!(
+                "{cell}{:1$}",
+                "",
+                width - textwrap::core::display_width(cell) + 2
+            )
+        });
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter()
         .enumerate()
-        .map(
-            |(index, row)| {
-                if index == 0 { format!("{BOLD}{}{BOLD:#}\n", line(row)) } else { line(row) + "\n" }
-            },
-        )
+        .map(|(index, row)| {
+            if index == 0 {
+                format!("{BOLD}{}{BOLD:#}\n", line(row))
+            } else {
+                line(row) + "\n"
+            }
+        })
         .collect()
 }
 
@@ -49,6 +58,14 @@ pub fn count(number: usize, noun: &str) -> String {
 /// The first few of `names`, and how many more there are.
 pub fn some<'a>(names: impl ExactSizeIterator<Item = &'a String>, most: usize) -> String {
     let more = names.len().saturating_sub(most);
-    let shown = names.take(most).map(String::as_str).collect::<Vec<_>>().join(", ");
-    if more == 0 { shown } else { format!("{shown} and {more} more") }
+    let shown = names
+        .take(most)
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join(", ");
+    if more == 0 {
+        shown
+    } else {
+        format!("{shown} and {more} more")
+    }
 }

@@ -20,13 +20,21 @@ pub fn job(decision: &Decision) -> Value {
 fn writes<'a>(plan: &'a Plan, step: &Step) -> Vec<&'a Write> {
     match step {
         Step::Apply { writes, .. } => writes.iter().map(|index| &plan.writes[*index]).collect(),
-        Step::Helm => plan.writes.iter().filter(|write| write.by_helm && write.changes).collect(),
+        Step::Helm => plan
+            .writes
+            .iter()
+            .filter(|write| write.by_helm && write.changes)
+            .collect(),
         _ => Vec::new(),
     }
 }
 
 fn verb(write: &Write) -> &'static str {
-    if write.live.is_some() { "update" } else { "create" }
+    if write.live.is_some() {
+        "update"
+    } else {
+        "create"
+    }
 }
 
 pub fn as_data(plan: &Plan) -> Value {
@@ -54,7 +62,11 @@ pub fn as_text(format: Format, plan: &Plan) -> String {
             text += &objects(format, alike);
         }
     }
-    text += if plan.steps.is_empty() || !plan.report.safe || format == Format::Markdown { "" } else { "\n" };
+    text += if plan.steps.is_empty() || !plan.report.safe || format == Format::Markdown {
+        ""
+    } else {
+        "\n"
+    };
     text + &report::way_back(format, &plan.report)
         + &report::verdict(format, &plan.report)
         + &line(format, &format!("Digest: {}", plan.digest()))
@@ -63,7 +75,11 @@ pub fn as_text(format: Format, plan: &Plan) -> String {
 fn jobs(format: Format, plan: &Plan) -> String {
     let mut jobs: Vec<_> = plan.jobs.iter().collect();
     jobs.sort_by_key(|it| it.outcome);
-    let most = if format == Format::Wide { usize::MAX } else { MOST_JOBS };
+    let most = if format == Format::Wide {
+        usize::MAX
+    } else {
+        MOST_JOBS
+    };
     // What blocks or restarts a job stands in full among the findings.
     let reason = |it: &Decision| {
         if it.reason.chars().count() > 44 && format == Format::Text {
@@ -72,13 +88,26 @@ fn jobs(format: Format, plan: &Plan) -> String {
             it.reason.clone()
         }
     };
-    let rows = jobs
-        .iter()
-        .take(most)
-        .map(|it| [it.job.id(), it.job.kind.to_string(), it.outcome.to_string(), reason(it)]);
-    let rest = jobs.get(most..).unwrap_or_default().chunk_by(|left, right| left.outcome == right.outcome);
-    let rest: String =
-        rest.map(|same| line(format, &format!("and {} more {}", same.len(), same[0].outcome))).collect();
+    let rows = jobs.iter().take(most).map(|it| {
+        [
+            it.job.id(),
+            it.job.kind.to_string(),
+            it.outcome.to_string(),
+            reason(it),
+        ]
+    });
+    let rest = jobs
+        .get(most..)
+        .unwrap_or_default()
+        .chunk_by(|left, right| left.outcome == right.outcome);
+    let rest: String = rest
+        .map(|same| {
+            line(
+                format,
+                &format!("and {} more {}", same.len(), same[0].outcome),
+            )
+        })
+        .collect();
     if jobs.is_empty() {
         String::new()
     } else {
@@ -88,13 +117,24 @@ fn jobs(format: Format, plan: &Plan) -> String {
 
 /// Objects with the diff that they share.
 fn objects(format: Format, alike: &[&Write]) -> String {
-    let titles = alike.iter().map(|write| format!("{} {}", verb(write), write.target.title()));
+    let titles = alike
+        .iter()
+        .map(|write| format!("{} {}", verb(write), write.target.title()));
     let diff = diff::render(format, &alike[0].diff);
     match format {
         Format::Markdown => {
-            titles.map(|it| format!("   {}", line(format, &it))).collect::<String>() + &diff + "\n"
+            titles
+                .map(|it| format!("   {}", line(format, &it)))
+                .collect::<String>()
+                + &diff
+                + "\n"
         }
-        _ => titles.map(|it| format!("     {}\n", ui::clean(&it))).collect::<String>() + &diff,
+        _ => {
+            titles
+                .map(|it| format!("     {}\n", ui::clean(&it)))
+                .collect::<String>()
+                + &diff
+        }
     }
 }
 

@@ -31,18 +31,29 @@ async fn each_object(
 ) -> Result<()> {
     for index in plan.replaced_crds() {
         let write = &plan.writes[index];
-        let (Some(old), Some(new)) = (&write.live, api.get(&write.address).await?) else { continue };
+        let (Some(old), Some(new)) = (&write.live, api.get(&write.address).await?) else {
+            continue;
+        };
         let has_reached = |migration| {
             let rewrite = Step::Widen { migration };
-            plan.steps.iter().take(head.step).any(|step| *step == rewrite)
+            plan.steps
+                .iter()
+                .take(head.step)
+                .any(|step| *step == rewrite)
         };
-        let migration = plan.migrations.iter().position(|it| it.write == index).filter(|it| has_reached(*it));
+        let migration = plan
+            .migrations
+            .iter()
+            .position(|it| it.write == index)
+            .filter(|it| has_reached(*it));
         let migration = migration.map(|position| &plan.migrations[position]);
         let rules = migration.map(|migration| migration.rules()).transpose()?;
         let (old, new) = (compile(old)?, compile(&new)?);
-        let Some(comparison) =
-            Comparison::new(plan, [&old, &new], migration.map(|it| &it.route).zip(rules.as_ref()))
-        else {
+        let Some(comparison) = Comparison::new(
+            plan,
+            [&old, &new],
+            migration.map(|it| &it.route).zip(rules.as_ref()),
+        ) else {
             continue;
         };
         // A rollback that was given up may have taken the version away again.
@@ -50,8 +61,10 @@ async fn each_object(
             continue;
         }
         // As text, many objects take a fraction of the memory.
-        let (mut listing, mut now) =
-            (api.pages(&comparison.collection(), Query::ALL).served(), HashMap::new());
+        let (mut listing, mut now) = (
+            api.pages(&comparison.collection(), Query::ALL).served(),
+            HashMap::new(),
+        );
         while let Some(page) = listing.next().await? {
             for mut object in page {
                 remove(&mut object, &["metadata", "managedFields"]);
@@ -63,8 +76,9 @@ async fn each_object(
             && let Some(page) = backup.next().await?
         {
             for saved in &page {
-                if let Some(object) =
-                    now.remove(saved.uid()).and_then(|text| serde_json::from_str(&text).ok())
+                if let Some(object) = now
+                    .remove(saved.uid())
+                    .and_then(|text| serde_json::from_str(&text).ok())
                 {
                     look(&comparison, saved, &object);
                 }
@@ -77,12 +91,21 @@ async fn each_object(
 /// Fails if an object that nobody edited differs from its backup in a way that the plan did not announce.
 pub async fn compare(journal: &Journal, plan: &Plan) -> Result<()> {
     let (mut lost, mut edited) = (Findings::default(), Findings::default());
-    let is_restarted = |uid: &str| plan.jobs.iter().any(|it| it.restart.is_some() && it.job.uid == uid);
+    let is_restarted = |uid: &str| {
+        plan.jobs
+            .iter()
+            .any(|it| it.restart.is_some() && it.job.uid == uid)
+    };
     let look = |comparison: &Comparison<'_>, saved: &Value, now: &Value| {
         let difference = comparison.of(saved, now);
         lost.extend(difference.lost);
         // A stop and a restore are edits that the plan announced.
-        edited.extend(difference.edited.into_iter().filter(|_| !is_restarted(saved.uid())));
+        edited.extend(
+            difference
+                .edited
+                .into_iter()
+                .filter(|_| !is_restarted(saved.uid())),
+        );
     };
     each_object(&journal.api, &journal.head(), plan, look).await?;
     for finding in edited.iter() {
@@ -96,15 +119,21 @@ pub async fn compare(journal: &Journal, plan: &Plan) -> Result<()> {
     if lost.is_empty() {
         return Ok(());
     }
-    let fields = lost
-        .iter()
-        .map(|it| format!("{} {} in {}", it.path(), it.message, render::some(it.objects.iter(), 10)));
+    let fields = lost.iter().map(|it| {
+        format!(
+            "{} {} in {}",
+            it.path(),
+            it.message,
+            render::some(it.objects.iter(), 10)
+        )
+    });
     let message = format!(
         "objects differ from their backup in a way that the plan did not announce\n{}",
         fields.collect::<Vec<_>>().join("\n")
     );
-    Err(Failure::failed(message)
-        .next("A rollback puts back what was dropped, and history --backup has all earlier values."))
+    Err(Failure::failed(message).next(
+        "A rollback puts back what was dropped, and history --backup has all earlier values.",
+    ))
 }
 
 /// What the run `head` has lost, waived or not.
@@ -112,15 +141,24 @@ pub async fn lost_by(api: &Api, head: &Head, plan: &Plan) -> Result<Vec<Lost>> {
     let mut lost = Vec::new();
     // That is no reason to stay on a release that does not work.
     if let Some(failure) = Backup::of(api, head).gap().await? {
-        ui::note(&format!("Nothing can be put back, since {}.", failure.message));
+        ui::note(&format!(
+            "Nothing can be put back, since {}.",
+            failure.message
+        ));
         return Ok(lost);
     }
-    each_object(api, head, plan, |comparison, saved, now| lost.extend(comparison.lost(saved, now))).await?;
+    each_object(api, head, plan, |comparison, saved, now| {
+        lost.extend(comparison.lost(saved, now))
+    })
+    .await?;
     Ok(lost)
 }
 
 pub async fn put_back(api: &Api, all: &[Lost]) -> Result<()> {
-    stream::iter(all).map(Ok).try_for_each_concurrent(AT_ONCE, |lost| put_back_one(api, lost)).await
+    stream::iter(all)
+        .map(Ok)
+        .try_for_each_concurrent(AT_ONCE, |lost| put_back_one(api, lost))
+        .await
 }
 
 async fn put_back_one(api: &Api, lost: &Lost) -> Result<()> {
@@ -136,7 +174,10 @@ async fn put_back_one(api: &Api, lost: &Lost) -> Result<()> {
             whole(written).is_some_and(|it| as_manifest(it) != as_manifest(written.clone()))
         };
         Ok(match written.as_ref().is_some_and(lacks_fields) {
-            true => Progress::Waiting(format!("{} does not keep the fields that are put back", lost.address)),
+            true => Progress::Waiting(format!(
+                "{} does not keep the fields that are put back",
+                lost.address
+            )),
             false => Progress::Done(written),
         })
     });

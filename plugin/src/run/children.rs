@@ -23,7 +23,8 @@ impl Owners<'_> {
         let mut unread = Vec::new();
         for collection in Discovery::new(api).patchable().await? {
             // Someone else's kind may be broken for good, by a conversion webhook that is gone.
-            let is_custom = collection.group().contains('.') && !collection.group().ends_with(".k8s.io");
+            let is_custom =
+                collection.group().contains('.') && !collection.group().ends_with(".k8s.io");
             let mut listing = api.pages(&collection, Query::ALL.metadata());
             loop {
                 let page = match listing.next().await {
@@ -34,8 +35,12 @@ impl Owners<'_> {
                     page => page?,
                 };
                 let Some(page) = page else { break };
-                let children = stream::iter(page).map(|child| self.repoint(api, &collection, child));
-                children.buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+                let children =
+                    stream::iter(page).map(|child| self.repoint(api, &collection, child));
+                children
+                    .buffer_unordered(AT_ONCE)
+                    .try_collect::<()>()
+                    .await?;
             }
         }
         if !unread.is_empty() {
@@ -48,7 +53,10 @@ impl Owners<'_> {
     }
 
     async fn repoint(&self, api: &Api, collection: &Address, mut child: Value) -> Result<()> {
-        let address = collection.clone().within(child.namespace()).named(child.name());
+        let address = collection
+            .clone()
+            .within(child.namespace())
+            .named(child.name());
         while let Some(patch) = self.patch_for(&child) {
             match api.patch(&address, &patch).await {
                 Err(error) if matches!(error.code(), Some(404 | 409)) => {
@@ -64,8 +72,9 @@ impl Owners<'_> {
     fn patch_for(&self, child: &Value) -> Option<Value> {
         let was = child.list(&["metadata", "ownerReferences"]);
         let mut owners = was.to_vec();
-        for owner in
-            owners.iter_mut().filter(|it| it.kind() == self.kind && it.group() == self.collection.group())
+        for owner in owners
+            .iter_mut()
+            .filter(|it| it.kind() == self.kind && it.group() == self.collection.group())
         {
             owner["apiVersion"] = self.collection.api_version.as_str().into();
         }

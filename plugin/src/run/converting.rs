@@ -42,6 +42,9 @@ impl Record {
     }
 
     pub async fn forget(api: &Api, crd: &str) -> Result<()> {
-        Ok(api.delete(&store::secrets().named(&name(crd))).await.map(drop)?)
+        Ok(api
+            .delete(&store::secrets().named(&name(crd)))
+            .await
+            .map(drop)?)
     }
 }

@@ -98,7 +98,13 @@ pub struct Head {
 
 impl Head {
     pub fn standing(&self) -> String {
-        format!("Run {} ({}) stands at step {} of {}.", self.id, self.title, self.step + 1, self.steps)
+        format!(
+            "Run {} ({}) stands at step {} of {}.",
+            self.id,
+            self.title,
+            self.step + 1,
+            self.steps
+        )
     }
 
     pub fn new(kind: Kind, title: String, request: String) -> Self {
@@ -152,13 +158,23 @@ fn labels(id: u64, part: &str) -> Value {
 }
 
 async fn parts(api: &Api, id: u64, part: &str) -> Result<Vec<Value>> {
-    Ok(api.list(&secrets(), Query::labelled(&format!("{}={id},{PART}={part}", names::RUN))).await?)
+    Ok(api
+        .list(
+            &secrets(),
+            Query::labelled(&format!("{}={id},{PART}={part}", names::RUN)),
+        )
+        .await?)
 }
 
 /// All runs, oldest first.
 pub async fn heads(api: &Api) -> Result<Vec<Head>> {
-    let secrets = api.list(&secrets(), Query::labelled(&format!("{PART}=head"))).await?;
-    let mut heads = secrets.iter().map(store::value_of).collect::<Result<Vec<Head>>>()?;
+    let secrets = api
+        .list(&secrets(), Query::labelled(&format!("{PART}=head")))
+        .await?;
+    let mut heads = secrets
+        .iter()
+        .map(store::value_of)
+        .collect::<Result<Vec<Head>>>()?;
     heads.sort_by_key(|head| head.id);
     Ok(heads)
 }
@@ -213,14 +229,24 @@ impl<'a> Backup<'a> {
     /// What is missing of it, if anything.
     pub async fn gap(&self) -> Result<Option<Failure>> {
         let selector = format!("{}={},{PART}=backup", names::RUN, self.head.id);
-        let parts = self.api.list(&secrets(), Query::labelled(&selector).metadata()).await?;
+        let parts = self
+            .api
+            .list(&secrets(), Query::labelled(&selector).metadata())
+            .await?;
         let is_missing = |page: &usize| parts.iter().all(|part| part.name() != self.name(*page));
-        Ok((0..self.head.backup_pages.unwrap_or(0)).find(is_missing).map(|page| self.lacks(page)))
+        Ok((0..self.head.backup_pages.unwrap_or(0))
+            .find(is_missing)
+            .map(|page| self.lacks(page)))
     }
 
     pub async fn next(&mut self) -> Result<Option<Vec<Value>>> {
         let page = store::get(self.api, &self.name(self.page)).await?;
-        if page.is_none() && self.head.backup_pages.is_some_and(|pages| self.page < pages) {
+        if page.is_none()
+            && self
+                .head
+                .backup_pages
+                .is_some_and(|pages| self.page < pages)
+        {
             return Err(self.lacks(self.page));
         }
         self.page += 1;
@@ -247,8 +273,17 @@ impl Journal {
         let api = &lease.api;
         let earlier = heads(api).await?;
         prune(api, &earlier).await?;
-        (head.id, head.owner) = (earlier.last().map_or(1, |last| last.id + 1), lease.holder.clone());
-        store::put(api, &format!("run-{}-plan", head.id), &labels(head.id, "plan"), plan).await?;
+        (head.id, head.owner) = (
+            earlier.last().map_or(1, |last| last.id + 1),
+            lease.holder.clone(),
+        );
+        store::put(
+            api,
+            &format!("run-{}-plan", head.id),
+            &labels(head.id, "plan"),
+            plan,
+        )
+        .await?;
         let mut pages = 0;
         for collection in collections {
             let mut listing = api.pages(collection, Query::ALL).served();
@@ -269,7 +304,12 @@ impl Journal {
         head.backup_pages = Some(pages);
         api.create(
             &secrets(),
-            &store::small(&format!("run-{}", head.id), &labels(head.id, "head"), &head, None),
+            &store::small(
+                &format!("run-{}", head.id),
+                &labels(head.id, "head"),
+                &head,
+                None,
+            ),
         )
         .await?;
         Ok(Self {
@@ -294,7 +334,9 @@ impl Journal {
             notes: notes(api, id).await?.into(),
             writing: Default::default(),
         };
-        journal.update(|head| head.owner.clone_from(&lease.holder)).await?;
+        journal
+            .update(|head| head.owner.clone_from(&lease.holder))
+            .await?;
         Ok(journal)
     }
 
@@ -326,16 +368,28 @@ impl Journal {
     /// Closes the runs whose work this one has taken over. Until now, they were all that knew what is down.
     pub async fn close_earlier(&self) -> Result<()> {
         let own = self.head();
-        let Some(replaced) = own.replaces else { return Ok(()) };
+        let Some(replaced) = own.replaces else {
+            return Ok(());
+        };
         let is_taken_over = |head: &Head| {
-            head.id == replaced || (head.id < own.id && head.kind != Kind::Rollout && head.state.is_open())
+            head.id == replaced
+                || (head.id < own.id && head.kind != Kind::Rollout && head.state.is_open())
         };
         for mut head in heads(&self.api).await?.into_iter().filter(is_taken_over) {
-            head.state = if own.kind == Kind::Rollback { State::RolledBack } else { State::Replaced };
+            head.state = if own.kind == Kind::Rollback {
+                State::RolledBack
+            } else {
+                State::Replaced
+            };
             head.owner.clone_from(&own.owner);
             let name = format!("run-{}", head.id);
             let write = |live: Option<&Value>| {
-                Some(store::small(&name, &labels(head.id, "head"), &head, Some(live?)))
+                Some(store::small(
+                    &name,
+                    &labels(head.id, "head"),
+                    &head,
+                    Some(live?),
+                ))
             };
             self.api.update(&secrets().named(&name), write).await?;
         }
@@ -346,8 +400,16 @@ impl Journal {
         self.notes.borrow().get(&job).cloned().unwrap_or_default()
     }
 
-    pub async fn note(&self, job: usize, name: String, change: impl FnOnce(&mut Notes)) -> Result<()> {
-        let mut notes = Notes { job: name, ..self.notes(job) };
+    pub async fn note(
+        &self,
+        job: usize,
+        name: String,
+        change: impl FnOnce(&mut Notes),
+    ) -> Result<()> {
+        let mut notes = Notes {
+            job: name,
+            ..self.notes(job)
+        };
         change(&mut notes);
         self.note_all(vec![(job, notes)]).await
     }
@@ -355,7 +417,9 @@ impl Journal {
     /// Notes count as taken only once they are stored.
     pub async fn note_all(&self, changed: Vec<(usize, Notes)>) -> Result<()> {
         let (_writing, id) = (self.writing.lock().await, self.head.borrow().id);
-        for changed in changed.chunk_by(|left, right| left.0 / JOBS_PER_SHARD == right.0 / JOBS_PER_SHARD) {
+        for changed in
+            changed.chunk_by(|left, right| left.0 / JOBS_PER_SHARD == right.0 / JOBS_PER_SHARD)
+        {
             let shard = changed[0].0 / JOBS_PER_SHARD;
             let known = self
                 .notes
@@ -364,7 +428,13 @@ impl Journal {
                 .map(|(job, it)| (*job, it.clone()))
                 .collect::<Vec<_>>();
             let whole: BTreeMap<_, _> = known.into_iter().chain(changed.iter().cloned()).collect();
-            store::put(&self.api, &format!("run-{id}-notes-{shard}"), &labels(id, "notes"), &whole).await?;
+            store::put(
+                &self.api,
+                &format!("run-{id}-notes-{shard}"),
+                &labels(id, "notes"),
+                &whole,
+            )
+            .await?;
             self.notes.borrow_mut().extend(whole);
         }
         Ok(())
@@ -375,17 +445,28 @@ impl Journal {
 async fn prune(api: &Api, heads: &[Head]) -> Result<()> {
     let is_latest = |head: &Head| {
         head.has_written
-            && !heads
-                .iter()
-                .any(|later| later.id > head.id && later.has_written && later.subject == head.subject)
+            && !heads.iter().any(|later| {
+                later.id > head.id && later.has_written && later.subject == head.subject
+            })
     };
-    let is_kept =
-        |(age, head): &(usize, &Head)| *age + 1 < RUNS_KEPT || head.state.is_open() || is_latest(head);
-    let kept: Vec<_> =
-        heads.iter().rev().enumerate().filter(is_kept).map(|(_, head)| head.id.to_string()).collect();
-    let mut parts = api.list(&secrets(), Query::labelled(names::RUN).metadata()).await?;
+    let is_kept = |(age, head): &(usize, &Head)| {
+        *age + 1 < RUNS_KEPT || head.state.is_open() || is_latest(head)
+    };
+    let kept: Vec<_> = heads
+        .iter()
+        .rev()
+        .enumerate()
+        .filter(is_kept)
+        .map(|(_, head)| head.id.to_string())
+        .collect();
+    let mut parts = api
+        .list(&secrets(), Query::labelled(names::RUN).metadata())
+        .await?;
     parts.sort_by_key(|part| part.label(PART) != "head");
-    for part in parts.iter().filter(|part| !kept.iter().any(|id| id == part.label(names::RUN))) {
+    for part in parts
+        .iter()
+        .filter(|part| !kept.iter().any(|id| id == part.label(names::RUN)))
+    {
         api.delete(&secrets().named(part.name())).await?;
     }
     Ok(())

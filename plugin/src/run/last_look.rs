@@ -32,7 +32,9 @@ pub struct LastLook<'a> {
 /// Fails if one of these writes would harm an object in a way that the plan did not show.
 pub async fn at_all(api: &Api, plan: &Plan, writes: &[usize]) -> Result<()> {
     for look in LastLook::of(api, plan, writes) {
-        let Some(live) = look.live_if_at_risk().await? else { continue };
+        let Some(live) = look.live_if_at_risk().await? else {
+            continue;
+        };
         look.refuse(look.harms(&live).await?)?;
     }
     Ok(())
@@ -48,9 +50,14 @@ pub async fn before(
     let looks = LastLook::of(api, plan, writes);
     let attempt = async {
         for look in &looks {
-            let Some(live) = look.live_if_at_risk().await? else { continue };
+            let Some(live) = look.live_if_at_risk().await? else {
+                continue;
+            };
             let next = plan.installers.merge(&look.write.target, &live);
-            look.refuse(look.fenced(&next, async |live| look.harms(live).await).await?)?;
+            look.refuse(
+                look.fenced(&next, async |live| look.harms(live).await)
+                    .await?,
+            )?;
         }
         put.await
     };
@@ -63,18 +70,35 @@ pub async fn before(
 
 impl<'a> LastLook<'a> {
     pub fn new(api: &'a Api, plan: &'a Plan, index: usize) -> Self {
-        Self { api, plan, index, write: &plan.writes[index] }
+        Self {
+            api,
+            plan,
+            index,
+            write: &plan.writes[index],
+        }
     }
 
     fn of(api: &'a Api, plan: &'a Plan, writes: &[usize]) -> Vec<Self> {
-        let crds = writes.iter().filter(|index| flink_engine::crd::is_crd(&plan.writes[**index].target));
+        let crds = writes
+            .iter()
+            .filter(|index| flink_engine::crd::is_crd(&plan.writes[**index].target));
         crds.map(|index| Self::new(api, plan, *index)).collect()
     }
 
     /// The installed CRD without any fence, unless the plan has proved that replacing it harms nothing.
     async fn live_if_at_risk(&self) -> Result<Option<Value>> {
-        let live = self.api.get(&self.write.address).await?.as_ref().map(fence::lifted);
-        let planned = self.write.live.as_ref().map(fence::lifted).unwrap_or_default();
+        let live = self
+            .api
+            .get(&self.write.address)
+            .await?
+            .as_ref()
+            .map(fence::lifted);
+        let planned = self
+            .write
+            .live
+            .as_ref()
+            .map(fence::lifted)
+            .unwrap_or_default();
         let is_as_judged = |live: &Value| live["spec"]["versions"] == planned["spec"]["versions"];
         Ok(live.filter(|live| self.plan.could_harm(self.write) || !is_as_judged(live)))
     }
@@ -99,7 +123,11 @@ impl<'a> LastLook<'a> {
         let old = planned.map_or_else(|| live.clone(), fence::lifted);
         let new = self.plan.installers.merge(
             &self.write.target,
-            self.write.live.as_ref().filter(|_| planned.is_some()).unwrap_or(live),
+            self.write
+                .live
+                .as_ref()
+                .filter(|_| planned.is_some())
+                .unwrap_or(live),
         );
         judge.harms(&compile(live)?, &old, &new).await
     }
@@ -108,7 +136,9 @@ impl<'a> LastLook<'a> {
     pub async fn unheld(&self, next: &Value) -> Result<Vec<Finding>> {
         let look = async |live: &Value| {
             let (wide, next, mut found) = (compile(live)?, compile(next)?, Findings::default());
-            let Some(objects) = wide.objects() else { return Ok(Vec::new()) };
+            let Some(objects) = wide.objects() else {
+                return Ok(Vec::new());
+            };
             let mut listing = self.api.pages(&objects, Query::ALL).served();
             while let Some(page) = listing.next().await? {
                 found.extend(page.iter().flat_map(|object| unheld(&wide, &next, object)));
@@ -147,14 +177,20 @@ impl<'a> LastLook<'a> {
                 return Ok(found);
             }
         }
-        Err(Failure::failed(format!("something else keeps writing {}", self.write.address))
-            .next("Stop it, then run the same command again.")
-            .resumable())
+        Err(Failure::failed(format!(
+            "something else keeps writing {}",
+            self.write.address
+        ))
+        .next("Stop it, then run the same command again.")
+        .resumable())
     }
 
     /// Returns the CRD as it is afterwards.
     async fn raise(&self, next: &Value) -> Result<Value> {
-        let (address, waived) = (&self.write.address, self.plan.waived_paths(self.write.target.name()));
+        let (address, waived) = (
+            &self.write.address,
+            self.plan.waived_paths(self.write.target.name()),
+        );
         let (is_rewritten, mut is_fenced) = (self.plan.migration_of(self.index).is_some(), false);
         let raise = |live: Option<&Value>| {
             let fenced = fence::raised(live?, next, is_rewritten, &waived);

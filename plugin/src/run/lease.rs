@@ -41,11 +41,11 @@ fn holder_of(lease: &Value) -> &str {
 impl Lease {
     /// Takes the lock. A holder is dead if we see no renewal for its whole duration, so no two clocks need agree.
     pub async fn take(api: &Api, seconds: u64) -> Result<Self> {
-        let namespace =
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": names::NAMESPACE}});
-        api.update(&Address::core("namespaces").named(names::NAMESPACE), |live| {
-            live.is_none().then(|| namespace.clone())
-        })
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": names::NAMESPACE}});
+        api.update(
+            &Address::core("namespaces").named(names::NAMESPACE),
+            |live| live.is_none().then(|| namespace.clone()),
+        )
         .await?;
         let busy = || {
             Failure::cannot(
@@ -56,20 +56,26 @@ impl Lease {
         let mut seen = api.get(&names::lock()).await?;
         if let Some(first) = seen.clone().filter(|lease| !holder_of(lease).is_empty()) {
             let lasts = Duration::from_secs(
-                first["spec"]["leaseDurationSeconds"].as_u64().unwrap_or(seconds).min(600),
+                first["spec"]["leaseDurationSeconds"]
+                    .as_u64()
+                    .unwrap_or(seconds)
+                    .min(600),
             );
             ui::note(&format!(
                 "Waiting up to {} s to see whether the run that holds the lock is alive.",
                 lasts.as_secs()
             ));
             let since = Instant::now();
-            while since.elapsed() < lasts && seen.as_ref().is_some_and(|lease| !holder_of(lease).is_empty()) {
+            while since.elapsed() < lasts
+                && seen
+                    .as_ref()
+                    .is_some_and(|lease| !holder_of(lease).is_empty())
+            {
                 tokio::time::sleep(Duration::from_millis(200)).await;
                 seen = api.get(&names::lock()).await?;
-                if seen
-                    .as_ref()
-                    .is_some_and(|lease| !holder_of(lease).is_empty() && lease["spec"] != first["spec"])
-                {
+                if seen.as_ref().is_some_and(|lease| {
+                    !holder_of(lease).is_empty() && lease["spec"] != first["spec"]
+                }) {
                     return Err(busy());
                 }
             }
@@ -81,26 +87,44 @@ impl Lease {
         } else {
             api.create(&names::lock(), &ours).await
         };
-        taken.map_err(|error| if error.is_conflict() { busy() } else { error.into() })?;
+        taken.map_err(|error| {
+            if error.is_conflict() {
+                busy()
+            } else {
+                error.into()
+            }
+        })?;
 
         let (renewed, renewals) = watch::channel(asked);
-        let fenced = api.fenced(Arc::new(move || Box::pin(is_ours(renewals.clone(), seconds))));
+        let fenced = api.fenced(Arc::new(move || {
+            Box::pin(is_ours(renewals.clone(), seconds))
+        }));
         let renewer = tokio::spawn(renew(
             api.with_timeout(Duration::from_secs(seconds)),
             holder.clone(),
             seconds,
             renewed,
         ));
-        Ok(Self { api: fenced, holder, unfenced: api.clone(), renewer })
+        Ok(Self {
+            api: fenced,
+            holder,
+            unfenced: api.clone(),
+            renewer,
+        })
     }
 
     pub async fn release(self) {
         self.renewer.abort();
         let free = |live: Option<&Value>| {
-            live.filter(|it| holder_of(it) == self.holder).map(|it| held_by("", 1, Some(it)))
+            live.filter(|it| holder_of(it) == self.holder)
+                .map(|it| held_by("", 1, Some(it)))
         };
         // If this fails, the next run waits for the Lease to run out.
-        let _ = self.unfenced.with_timeout(Duration::from_secs(3)).update(&names::lock(), free).await;
+        let _ = self
+            .unfenced
+            .with_timeout(Duration::from_secs(3))
+            .update(&names::lock(), free)
+            .await;
     }
 }
 
@@ -108,7 +132,9 @@ impl Lease {
 async fn is_ours(mut renewals: watch::Receiver<i64>, seconds: u64) -> bool {
     // Wall time, since the monotonic clock stands still while a laptop sleeps.
     let is_recent = |renewed: &i64| wait::now() - renewed < seconds as i64 * 800;
-    tokio::time::timeout(OUTAGE, renewals.wait_for(is_recent)).await.is_ok_and(|renewal| renewal.is_ok())
+    tokio::time::timeout(OUTAGE, renewals.wait_for(is_recent))
+        .await
+        .is_ok_and(|renewal| renewal.is_ok())
 }
 
 /// Sends the time of each renewal, and ends once another holds the Lease.
@@ -117,10 +143,13 @@ async fn renew(api: Api, holder: String, seconds: u64, renewed: watch::Sender<i6
         tokio::time::sleep(Duration::from_millis(seconds * 200)).await;
         let asked = wait::now();
         let extend = |live: Option<&Value>| {
-            live.filter(|it| holder_of(it) == holder).map(|it| held_by(&holder, seconds, Some(it)))
+            live.filter(|it| holder_of(it) == holder)
+                .map(|it| held_by(&holder, seconds, Some(it)))
         };
         match api.update(&names::lock(), extend).await {
-            Ok(Some(lease)) if holder_of(&lease) == holder => renewed.send_modify(|time| *time = asked),
+            Ok(Some(lease)) if holder_of(&lease) == holder => {
+                renewed.send_modify(|time| *time = asked)
+            }
             Ok(_) => return renewed.send_modify(|time| *time = 0),
             Err(_) => {}
         }

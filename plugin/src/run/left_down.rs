@@ -17,7 +17,11 @@ use crate::planner::survey::compile;
 /// One sentence for each thing.
 pub async fn by_open_runs(api: &Api) -> Result<Vec<String>> {
     let mut down = Vec::new();
-    for head in journal::heads(api).await?.iter().filter(|head| head.state.is_open() && head.has_written) {
+    for head in journal::heads(api)
+        .await?
+        .iter()
+        .filter(|head| head.state.is_open() && head.has_written)
+    {
         for line in by_run(api, head).await? {
             if !down.contains(&line) {
                 down.push(line);
@@ -34,20 +38,36 @@ pub async fn by_run(api: &Api, head: &Head) -> Result<Vec<String>> {
     if head.kind == Kind::Rollout {
         let plan: Rollout = journal::plan(api, head.id).await?;
         down.extend(job(api, &plan.job, stopped_at(0)).await?);
-        if api.get(&plan.other()).await?.is_some_and(|other| other.annotation(names::RETIRED).is_empty()) {
+        if api
+            .get(&plan.other())
+            .await?
+            .is_some_and(|other| other.annotation(names::RETIRED).is_empty())
+        {
             down.push(format!("The other colour, {}, is there too.", plan.other()));
         }
         return Ok(down);
     }
     let plan: Plan = journal::plan(api, head.id).await?;
-    for (address, replicas) in plan.pause.operators.iter().filter(|(_, replicas)| *replicas > 0) {
-        if api.get(address).await?.is_some_and(|operator| operator["spec"]["replicas"] == 0) {
-            down.push(format!("The operator, {address}, is at 0 of {replicas} replicas."));
+    for (address, replicas) in plan
+        .pause
+        .operators
+        .iter()
+        .filter(|(_, replicas)| *replicas > 0)
+    {
+        if api
+            .get(address)
+            .await?
+            .is_some_and(|operator| operator["spec"]["replicas"] == 0)
+        {
+            down.push(format!(
+                "The operator, {address}, is at 0 of {replicas} replicas."
+            ));
         }
     }
     for (address, name) in &plan.pause.hooks {
-        let is_open =
-            |hook: &serde_json::Value| hook.text(&["name"]) == name && hook["failurePolicy"] == "Ignore";
+        let is_open = |hook: &serde_json::Value| {
+            hook.text(&["name"]) == name && hook["failurePolicy"] == "Ignore"
+        };
         if api
             .get(address)
             .await?
@@ -56,12 +76,28 @@ pub async fn by_run(api: &Api, head: &Head) -> Result<Vec<String>> {
             down.push(format!("The webhook {name} lets writes pass unchecked."));
         }
     }
-    for write in plan.replaced_crds().into_iter().map(|index| &plan.writes[index]) {
-        if api.get(&write.address).await?.is_some_and(|crd| is_wide(&crd) || fence::lifted(&crd) != crd) {
-            down.push(format!("The CRD {} stands between two releases.", write.address.name));
+    for write in plan
+        .replaced_crds()
+        .into_iter()
+        .map(|index| &plan.writes[index])
+    {
+        if api
+            .get(&write.address)
+            .await?
+            .is_some_and(|crd| is_wide(&crd) || fence::lifted(&crd) != crd)
+        {
+            down.push(format!(
+                "The CRD {} stands between two releases.",
+                write.address.name
+            ));
         }
     }
-    for (index, decision) in plan.jobs.iter().enumerate().filter(|(_, decision)| decision.restart.is_some()) {
+    for (index, decision) in plan
+        .jobs
+        .iter()
+        .enumerate()
+        .filter(|(_, decision)| decision.restart.is_some())
+    {
         down.extend(job(api, &decision.job, stopped_at(index)).await?);
     }
     Ok(down)
@@ -74,11 +110,21 @@ async fn job(api: &Api, known: &Job, stopped_at: Option<&str>) -> Result<Option<
         && let Some(crd) = api.get(&Address::crds().named(&known.crd())).await?
         && let Some(collection) = compile(&crd)?.objects()
     {
-        object = api.get(&collection.within(&known.address.namespace).named(&known.address.name)).await?;
+        object = api
+            .get(
+                &collection
+                    .within(&known.address.namespace)
+                    .named(&known.address.name),
+            )
+            .await?;
     }
-    let state = match object.as_ref().and_then(|object| Some((known.reread(object)?, Ticket::on(object)))) {
+    let state = match object
+        .as_ref()
+        .and_then(|object| Some((known.reread(object)?, Ticket::on(object))))
+    {
         Some((now, ticket))
-            if now.state == State::Running && ticket.as_ref().is_none_or(|it| it.resumed_by.is_some()) =>
+            if now.state == State::Running
+                && ticket.as_ref().is_none_or(|it| it.resumed_by.is_some()) =>
         {
             return Ok(None);
         }
@@ -86,6 +132,11 @@ async fn job(api: &Api, known: &Job, stopped_at: Option<&str>) -> Result<Option<
         Some((now, _)) => now.state.to_string(),
         None => "gone".to_owned(),
     };
-    let savepoint = stopped_at.map(|path| format!("; it was stopped at {path}")).unwrap_or_default();
-    Ok(Some(format!("The job {} is {state}{savepoint}", known.id())))
+    let savepoint = stopped_at
+        .map(|path| format!("; it was stopped at {path}"))
+        .unwrap_or_default();
+    Ok(Some(format!(
+        "The job {} is {state}{savepoint}",
+        known.id()
+    )))
 }

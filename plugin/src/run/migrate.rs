@@ -36,7 +36,13 @@ pub struct Migrator<'a> {
 impl<'a> Migrator<'a> {
     pub fn new(api: &'a Api, plan: &'a Plan, index: usize) -> Result<Self> {
         let migration = &plan.migrations[index];
-        Ok(Self { api, plan, migration, write: &plan.writes[migration.write], rules: migration.rules()? })
+        Ok(Self {
+            api,
+            plan,
+            migration,
+            write: &plan.writes[migration.write],
+            rules: migration.rules()?,
+        })
     }
 
     fn converter(&self) -> Result<Converter<'_>> {
@@ -45,7 +51,10 @@ impl<'a> Migrator<'a> {
 
     fn objects(&self, version: &str) -> Address {
         let spec = &self.write.target["spec"];
-        Address::new(&format!("{}/{version}", spec.text(&["group"])), spec.text(&["names", "plural"]))
+        Address::new(
+            &format!("{}/{version}", spec.text(&["group"])),
+            spec.text(&["names", "plural"]),
+        )
     }
 
     fn converted(&self) -> Address {
@@ -59,7 +68,9 @@ impl<'a> Migrator<'a> {
     async fn put_crd(&self, mut make: impl FnMut(&Value) -> Option<Value>) -> Result<Value> {
         let written = self
             .api
-            .update(&self.write.address, |live| Some(self.plan.installers.merge_crd(&make(live?)?, live?)))
+            .update(&self.write.address, |live| {
+                Some(self.plan.installers.merge_crd(&make(live?)?, live?))
+            })
             .await?;
         written.ok_or_else(|| Failure::failed(format!("{} is gone", self.write.address)))
     }
@@ -77,7 +88,11 @@ impl<'a> Migrator<'a> {
                 changed.list(&["webhooks"]) != live.map_or(&[][..], |it| it.list(&["webhooks"]))
             })
         };
-        Ok(self.api.update(&names::mutating_configuration(), change).await.map(drop)?)
+        Ok(self
+            .api
+            .update(&names::mutating_configuration(), change)
+            .await
+            .map(drop)?)
     }
 
     fn record(&self, old: &Value, route: &Route, earlier: Vec<Value>) -> Record {
@@ -91,13 +106,23 @@ impl<'a> Migrator<'a> {
     }
 
     pub async fn widen(&self) -> Result<()> {
-        let Migration { route, old, earlier, write, .. } = self.migration;
+        let Migration {
+            route,
+            old,
+            earlier,
+            write,
+            ..
+        } = self.migration;
         last_look::at_all(self.api, self.plan, &[*write]).await?;
-        self.record(old, route, earlier.clone()).write(self.api).await?;
+        self.record(old, route, earlier.clone())
+            .write(self.api)
+            .await?;
         // An earlier conversion on apply would undo a way back.
         self.set_hook(None).await?;
         let converter = self.converter()?;
-        let wide = self.put_crd(|live| Some(converter.wide_crd(route, live, &self.write.target))).await?;
+        let wide = self
+            .put_crd(|live| Some(converter.wide_crd(route, live, &self.write.target)))
+            .await?;
         apply::await_field(self.api, &compile(&wide)?, &route.probe_field(), true).await
     }
 
@@ -115,23 +140,33 @@ impl<'a> Migrator<'a> {
                     collection: self.converted(),
                     kind: self.write.target.text(&["spec", "names", "kind"]),
                 };
-                return if has_other_versions { owners.repoint_children(self.api).await } else { Ok(()) };
+                return if has_other_versions {
+                    owners.repoint_children(self.api).await
+                } else {
+                    Ok(())
+                };
             }
         }
-        Err(Failure::failed("something keeps writing objects in the old shape")
-            .next("Stop it, then run the same command again.")
-            .resumable())
+        Err(
+            Failure::failed("something keeps writing objects in the old shape")
+                .next("Stop it, then run the same command again.")
+                .resumable(),
+        )
     }
 
     /// Rewrites what needs it, and returns how many objects had content in the old shape.
     async fn pass(&self, is_forced: bool) -> Result<usize> {
-        let (converter, mut listing, mut changed) =
-            (self.converter()?, self.api.pages(&self.converted(), Query::ALL), 0);
+        let (converter, mut listing, mut changed) = (
+            self.converter()?,
+            self.api.pages(&self.converted(), Query::ALL),
+            0,
+        );
         while let Some(page) = listing.next().await? {
             if self.migration.needs_operator_down && self.plan.stops_operator() {
                 operator::check_stopped(self.api, &self.plan.pause).await?;
             }
-            let rewrites = stream::iter(page).map(|object| self.rewrite_one(&converter, object, is_forced));
+            let rewrites =
+                stream::iter(page).map(|object| self.rewrite_one(&converter, object, is_forced));
             changed += rewrites
                 .buffer_unordered(AT_ONCE)
                 .try_fold(0, async |sum, changed| Ok(sum + usize::from(changed)))
@@ -146,7 +181,10 @@ impl<'a> Migrator<'a> {
         mut object: Value,
         is_forced: bool,
     ) -> Result<bool> {
-        let address = self.converted().within(object.namespace()).named(object.name());
+        let address = self
+            .converted()
+            .within(object.namespace())
+            .named(object.name());
         let mut has_changed = false;
         for _ in 0..50 {
             let mut wanted = object.clone();
@@ -164,12 +202,17 @@ impl<'a> Migrator<'a> {
                 converter.convert_last_applied(&mut wanted);
             }
             has_changed |= wanted != object;
-            match self.store(converter, &address, &object, wanted, is_forced).await {
+            match self
+                .store(converter, &address, &object, wanted, is_forced)
+                .await
+            {
                 Err(error) if error.is_conflict() => {}
                 Err(error) if error.code() == Some(404) => return Ok(false),
                 stored => return Ok(stored.map(|()| has_changed)?),
             }
-            let Some(fresh) = self.api.get(&address).await? else { return Ok(false) };
+            let Some(fresh) = self.api.get(&address).await? else {
+                return Ok(false);
+            };
             object = fresh;
         }
         Err(Failure {
@@ -188,8 +231,11 @@ impl<'a> Migrator<'a> {
         is_forced: bool,
     ) -> flink_api::Result<()> {
         let differs = |key: &String| key != "status" && read.get(key) != wanted.get(key);
-        let main_differs =
-            [read, &wanted].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).any(differs);
+        let main_differs = [read, &wanted]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flat_map(|it| it.keys())
+            .any(differs);
         let has_subresource = self.migration.has_status(&self.write.target);
         converter.convert_managers(&mut wanted);
         let managers = wanted["metadata"]["managedFields"].clone();
@@ -217,27 +263,55 @@ impl<'a> Migrator<'a> {
     pub async fn narrow(&self) -> Result<()> {
         let (route, target) = (&self.migration.route, &self.write.target);
         let live = self.api.get(&self.write.address).await?.unwrap_or_default();
-        let lenient = Lenient::new(&self.rules, &self.migration.accepted(), target, route.with_operator);
-        let webhook = if lenient.accepted.is_empty() { None } else { Webhook::find(self.api).await? };
-        let last = &webhook.as_ref().map_or_else(|| target.clone(), |it| lenient.served_by(&it.endpoint));
-        let names = |crd: &Value| {
-            crd.list(&["spec", "versions"]).iter().map(|it| it.text(&["name"]).to_owned()).collect::<Vec<_>>()
+        let lenient = Lenient::new(
+            &self.rules,
+            &self.migration.accepted(),
+            target,
+            route.with_operator,
+        );
+        let webhook = if lenient.accepted.is_empty() {
+            None
+        } else {
+            Webhook::find(self.api).await?
         };
-        let leaving: Vec<_> = names(&live).into_iter().filter(|name| !names(last).contains(name)).collect();
+        let last = &webhook
+            .as_ref()
+            .map_or_else(|| target.clone(), |it| lenient.served_by(&it.endpoint));
+        let names = |crd: &Value| {
+            crd.list(&["spec", "versions"])
+                .iter()
+                .map(|it| it.text(&["name"]).to_owned())
+                .collect::<Vec<_>>()
+        };
+        let leaving: Vec<_> = names(&live)
+            .into_iter()
+            .filter(|name| !names(last).contains(name))
+            .collect();
         if !leaving.is_empty() {
             self.close_versions(&leaving).await?;
         }
         if live.texts(&["status", "storedVersions"]) != [&route.to_version] {
             self.api
-                .patch_status(&self.write.address, &json!({"status": {"storedVersions": [route.to_version]}}))
+                .patch_status(
+                    &self.write.address,
+                    &json!({"status": {"storedVersions": [route.to_version]}}),
+                )
                 .await?;
         }
-        if let Some(webhook) = webhook.as_ref().filter(|it| it.is_managed() && !self.rules.source.is_empty())
+        if let Some(webhook) = webhook
+            .as_ref()
+            .filter(|it| it.is_managed() && !self.rules.source.is_empty())
         {
-            webhook.publish_rules(self.api, &webhook.with_own_rules(self.api, &self.rules).await?).await?;
+            webhook
+                .publish_rules(
+                    self.api,
+                    &webhook.with_own_rules(self.api, &self.rules).await?,
+                )
+                .await?;
         }
         if let Some((webhook, route)) = webhook.as_ref().zip(lenient.on_apply()) {
-            self.set_hook(Some(webhook.endpoint.converting(route))).await?;
+            self.set_hook(Some(webhook.endpoint.converting(route)))
+                .await?;
         }
         // A run that was killed just after the write has nothing left to protect.
         if is_wide(&live) {
@@ -250,17 +324,28 @@ impl<'a> Migrator<'a> {
         }
         // A value of the old type was not refused while the CRD was wide.
         self.pass(false).await?;
-        if let Some(((old, route), earlier)) = lenient.accepted.split_first().filter(|_| webhook.is_some()) {
+        if let Some(((old, route), earlier)) =
+            lenient.accepted.split_first().filter(|_| webhook.is_some())
+        {
             let earlier = earlier.iter().map(|(crd, _)| (*crd).clone()).collect();
             return self.record(old, route, earlier).write(self.api).await;
         }
-        apply::hand_over(self.api, &self.write.address, target, self.plan.applier_of(self.write)).await?;
+        apply::hand_over(
+            self.api,
+            &self.write.address,
+            target,
+            self.plan.applier_of(self.write),
+        )
+        .await?;
         Record::forget(self.api, &route.crd).await
     }
 
     /// Succeeds, with a fence up, once `last` can hold all of every object.
     async fn last_look(&self, last: &Value) -> Result<()> {
-        let (look, mut lost) = (LastLook::new(self.api, self.plan, self.migration.write), Vec::new());
+        let (look, mut lost) = (
+            LastLook::new(self.api, self.plan, self.migration.write),
+            Vec::new(),
+        );
         for _ in 0..LAST_PASSES {
             lost = look.unheld(last).await?;
             if lost.is_empty() {
@@ -287,7 +372,10 @@ impl<'a> Migrator<'a> {
         self.api.update(&self.write.address, unserve).await?;
         for version in leaving {
             let is_closed = async || {
-                wait::done_if(!self.is_served(version).await?, &format!("{version} is still served"))
+                wait::done_if(
+                    !self.is_served(version).await?,
+                    &format!("{version} is still served"),
+                )
             };
             wait::steadily(apply::TAKING_EFFECT, is_closed).await?;
         }
@@ -296,8 +384,12 @@ impl<'a> Migrator<'a> {
 
     /// A read at the stored version makes no call, so it proves nothing. One at the old version does.
     async fn prove_conversion(&self, route: &Route) -> Result<()> {
-        let converts =
-            async || wait::done_if(self.is_served(&route.from_version).await?, "conversion does not work");
+        let converts = async || {
+            wait::done_if(
+                self.is_served(&route.from_version).await?,
+                "conversion does not work",
+            )
+        };
         wait::steadily(apply::TAKING_EFFECT, converts).await
     }
 }

@@ -50,7 +50,11 @@ pub struct Pace {
 }
 
 /// Runs `work` while holding the lock.
-pub async fn locked<T>(api: &Api, pace: &Pace, work: impl AsyncFnOnce(&Lease) -> Result<T>) -> Result<T> {
+pub async fn locked<T>(
+    api: &Api,
+    pace: &Pace,
+    work: impl AsyncFnOnce(&Lease) -> Result<T>,
+) -> Result<T> {
     let lease = Lease::take(api, pace.lock_seconds).await?;
     let result = work(&lease).await;
     lease.release().await;
@@ -73,14 +77,22 @@ pub trait Steps {
 pub async fn drive(journal: &Journal, steps: &impl Steps) -> Result<()> {
     let (is_asked_to_stop, id) = (Cell::new(false), journal.head().id);
     let go_on = "Run the same command again to go on; kubectl flink status shows where it stands.";
-    let interrupted = || Failure::failed(format!("run {id} was interrupted")).next(go_on).resumable();
+    let interrupted = || {
+        Failure::failed(format!("run {id} was interrupted"))
+            .next(go_on)
+            .resumable()
+    };
     let work = async {
         let (count, mut has_taken_over) = (journal.head().steps, false);
         for step in journal.head().step..count {
             if is_asked_to_stop.get() && !steps.is_critical(step) {
                 return Err(interrupted());
             }
-            let state = if steps.holds(step) { State::Waiting } else { State::Unfinished };
+            let state = if steps.holds(step) {
+                State::Waiting
+            } else {
+                State::Unfinished
+            };
             let record = async || {
                 journal
                     .update(|head| {
@@ -103,12 +115,16 @@ pub async fn drive(journal: &Journal, steps: &impl Steps) -> Result<()> {
         if !has_taken_over {
             through_outage(async || journal.close_earlier().await).await?;
         }
-        through_outage(async || journal.update(|head| (head.step, head.state) = (count, State::Done)).await)
-            .await
+        through_outage(async || {
+            journal
+                .update(|head| (head.step, head.state) = (count, State::Done))
+                .await
+        })
+        .await
     };
     let interrupts = async {
-        let Ok((mut interrupt, mut terminate)) =
-            signal(SignalKind::interrupt()).and_then(|it| Ok((it, signal(SignalKind::terminate())?)))
+        let Ok((mut interrupt, mut terminate)) = signal(SignalKind::interrupt())
+            .and_then(|it| Ok((it, signal(SignalKind::terminate())?)))
         else {
             return std::future::pending().await;
         };
@@ -117,13 +133,18 @@ pub async fn drive(journal: &Journal, steps: &impl Steps) -> Result<()> {
             if is_asked_to_stop.replace(true) || !steps.is_critical(journal.head().step) {
                 return interrupted();
             }
-            ui::note("Something is down now. Stopping once it is up again; Ctrl-C again stops at once.");
+            ui::note(
+                "Something is down now. Stopping once it is up again; Ctrl-C again stops at once.",
+            );
         }
     };
     let result = tokio::select! { result = work => result, failure = interrupts => Err(failure) };
     result.map_err(|failure| {
         if failure.is_resumable() && failure.next != go_on {
-            Failure { next: format!("{}\n{go_on}", failure.next).trim().to_owned(), ..failure }
+            Failure {
+                next: format!("{}\n{go_on}", failure.next).trim().to_owned(),
+                ..failure
+            }
         } else {
             failure
         }

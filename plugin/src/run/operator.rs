@@ -15,19 +15,24 @@ use crate::wait;
 
 /// Runs a probe pod, and removes it whatever it shows.
 pub async fn prove_image(api: &Api, pod: &Value, patience: Duration) -> Result<()> {
-    let address = Address::core("pods").within(pod.namespace()).named(pod.name());
+    let address = Address::core("pods")
+        .within(pod.namespace())
+        .named(pod.name());
     api.delete(&address).await?;
     // A new namespace gets its service account a moment later.
-    wait::until(Duration::from_secs(30), async || match api.create(&address, pod).await {
-        Err(error) if error.code() == Some(403) && !error.is_forbidden() => {
-            Ok(Progress::Waiting(error.to_string()))
+    wait::until(Duration::from_secs(30), async || {
+        match api.create(&address, pod).await {
+            Err(error) if error.code() == Some(403) && !error.is_forbidden() => {
+                Ok(Progress::Waiting(error.to_string()))
+            }
+            created => Ok(Progress::Done(created?)),
         }
-        created => Ok(Progress::Done(created?)),
     })
     .await?;
-    let pulled =
-        wait::until(patience, async || Ok(probe::pulled(&api.get(&address).await?.unwrap_or_default())))
-            .await;
+    let pulled = wait::until(patience, async || {
+        Ok(probe::pulled(&api.get(&address).await?.unwrap_or_default()))
+    })
+    .await;
     api.delete(&address).await?;
     pulled
 }
@@ -52,13 +57,17 @@ pub async fn set_hooks(api: &Api, pause: &Pause, policy: &str) -> Result<()> {
 pub async fn stop(api: &Api, pause: &Pause, patience: Duration) -> Result<()> {
     set_hooks(api, pause, "Ignore").await?;
     for (address, _) in &pause.operators {
-        api.patch(address, &json!({"spec": {"replicas": 0}})).await?;
+        api.patch(address, &json!({"spec": {"replicas": 0}}))
+            .await?;
     }
     for (address, _) in &pause.operators {
         let is_gone = async || {
             let deployment = api.get(address).await?.unwrap_or_default();
             let (new, old) = pods(api, &deployment).await?;
-            wait::done_if(new.is_empty() && old.is_empty(), &format!("{address} still has pods"))
+            wait::done_if(
+                new.is_empty() && old.is_empty(),
+                &format!("{address} still has pods"),
+            )
         };
         wait::until(patience, is_gone).await?;
     }
@@ -68,11 +77,17 @@ pub async fn stop(api: &Api, pause: &Pause, patience: Duration) -> Result<()> {
 /// An operator that is up again would write from its cache over what we convert.
 pub async fn check_stopped(api: &Api, pause: &Pause) -> Result<()> {
     for (address, _) in &pause.operators {
-        if api.get(address).await?.is_some_and(|deployment| deployment["spec"]["replicas"] != 0) {
+        if api
+            .get(address)
+            .await?
+            .is_some_and(|deployment| deployment["spec"]["replicas"] != 0)
+        {
             let failure = Failure::failed(format!(
                 "something has started {address} again while its objects are rewritten"
             ));
-            return Err(failure.next("Turn off what did, and scale it to 0.").resumable());
+            return Err(failure
+                .next("Turn off what did, and scale it to 0.")
+                .resumable());
         }
     }
     Ok(())
@@ -80,26 +95,42 @@ pub async fn check_stopped(api: &Api, pause: &Pause) -> Result<()> {
 
 pub async fn start(api: &Api, pause: &Pause) -> Result<()> {
     for (address, replicas) in &pause.operators {
-        if api.get(address).await?.is_some_and(|deployment| deployment["spec"]["replicas"] == 0) {
-            api.patch(address, &json!({"spec": {"replicas": replicas}})).await?;
+        if api
+            .get(address)
+            .await?
+            .is_some_and(|deployment| deployment["spec"]["replicas"] == 0)
+        {
+            api.patch(address, &json!({"spec": {"replicas": replicas}}))
+                .await?;
         }
     }
     Ok(())
 }
 
 /// Replaces the operator's pods that are older than `crd`. Its Deployment stays as its installer wrote it.
-pub async fn restart(api: &Api, operator: &Address, crd: &Address, patience: Duration) -> Result<()> {
+pub async fn restart(
+    api: &Api,
+    operator: &Address,
+    crd: &Address,
+    patience: Duration,
+) -> Result<()> {
     let created = |object: &Value| object.text(&["metadata", "creationTimestamp"]).to_owned();
     let since = created(&api.get(crd).await?.unwrap_or_default());
     let deployment = api.get(operator).await?.unwrap_or_default();
     let (mut stale, _) = pods(api, &deployment).await?;
     stale.retain(|pod| created(pod) <= since);
     for pod in &stale {
-        let address = Address::core("pods").within(pod.namespace()).named(pod.name());
+        let address = Address::core("pods")
+            .within(pod.namespace())
+            .named(pod.name());
         // A Deployment replaces a pod that is still ending, and two operators must not run at once.
         api.end(&address, 1).await?;
-        let is_gone =
-            async || wait::done_if(api.get(&address).await?.is_none(), &format!("{address} is not gone"));
+        let is_gone = async || {
+            wait::done_if(
+                api.get(&address).await?.is_none(),
+                &format!("{address} is not gone"),
+            )
+        };
         wait::until(patience, is_gone).await?;
     }
     Ok(())
@@ -113,7 +144,8 @@ pub async fn aim_hooks(api: &Api, aims: &[Aim]) -> Result<()> {
                 aims.iter().for_each(|aim| aim.apply(&mut aimed));
                 (Some(&aimed) != live).then_some(aimed)
             };
-            api.update(&collection.clone().named(configuration.name()), aim).await?;
+            api.update(&collection.clone().named(configuration.name()), aim)
+                .await?;
         }
     }
     Ok(())
@@ -124,6 +156,9 @@ pub async fn has_images(api: &Api, write: &Write) -> Result<bool> {
     let live = api.get(&write.address).await?.unwrap_or_default();
     let running = probe::images(&live);
     let admitted = &write.admitted_images;
-    let has_admitted = !admitted.is_empty() && admitted.iter().all(|image| running.contains(image.as_str()));
+    let has_admitted = !admitted.is_empty()
+        && admitted
+            .iter()
+            .all(|image| running.contains(image.as_str()));
     Ok(has_admitted || probe::images(&write.target).is_subset(&running))
 }

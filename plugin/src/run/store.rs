@@ -33,7 +33,8 @@ fn compress(value: &impl Serialize) -> Vec<u8> {
 }
 
 fn secret(name: &str, labels: &Value, bytes: &[u8], is_last: bool) -> Value {
-    let data = json!({"json.gz": BASE64_STANDARD.encode(bytes), "continued": (!is_last).then_some("")});
+    let data =
+        json!({"json.gz": BASE64_STANDARD.encode(bytes), "continued": (!is_last).then_some("")});
     let data: Value = data
         .as_object()
         .into_iter()
@@ -51,9 +52,14 @@ fn bytes_of(secret: &Value) -> Result<Vec<u8>> {
             secret.title(),
             secret.text(&["type"])
         );
-        return Err(Failure::cannot(message, "Use the kubectl-flink that wrote it, or a later one."));
+        return Err(Failure::cannot(
+            message,
+            "Use the kubectl-flink that wrote it, or a later one.",
+        ));
     }
-    BASE64_STANDARD.decode(secret.text(&["data", "json.gz"])).map_err(|error| damaged(secret.name(), error))
+    BASE64_STANDARD
+        .decode(secret.text(&["data", "json.gz"]))
+        .map_err(|error| damaged(secret.name(), error))
 }
 
 fn damaged(name: &str, cause: impl std::fmt::Display) -> Failure {
@@ -79,13 +85,18 @@ pub fn small(name: &str, labels: &Value, value: &impl Serialize, live: Option<&V
 }
 
 fn over(mut secret: Value, live: Option<&Value>) -> Value {
-    secret["metadata"]["resourceVersion"] =
-        live.map(|live| live["metadata"]["resourceVersion"].clone()).unwrap_or_default();
+    secret["metadata"]["resourceVersion"] = live
+        .map(|live| live["metadata"]["resourceVersion"].clone())
+        .unwrap_or_default();
     secret
 }
 
 fn shard_name(name: &str, index: usize) -> String {
-    if index == 0 { name.to_owned() } else { format!("{name}.{index}") }
+    if index == 0 {
+        name.to_owned()
+    } else {
+        format!("{name}.{index}")
+    }
 }
 
 /// Stores a value of any size.
@@ -95,7 +106,10 @@ pub async fn put(api: &Api, name: &str, labels: &Value, value: &impl Serialize) 
     for (index, shard) in shards.iter().enumerate().rev() {
         let name = shard_name(name, index);
         api.update(&secrets().named(&name), |live| {
-            Some(over(secret(&name, labels, shard, index + 1 == shards.len()), live))
+            Some(over(
+                secret(&name, labels, shard, index + 1 == shards.len()),
+                live,
+            ))
         })
         .await?;
     }

@@ -40,15 +40,22 @@ impl Steps for Upgrade<'_> {
     }
 
     fn writes(&self, step: usize) -> bool {
-        let prepares =
-            |step: &Step| matches!(step, Step::Observe | Step::ProveImages | Step::Savepoint { .. });
+        let prepares = |step: &Step| {
+            matches!(
+                step,
+                Step::Observe | Step::ProveImages | Step::Savepoint { .. }
+            )
+        };
         !self.plan.steps[step..].iter().any(prepares)
     }
 
     fn is_critical(&self, step: usize) -> bool {
         self.plan.has_something_down(step + 1)
             || self.plan.has_something_down(step)
-            || matches!(self.plan.steps.get(step), Some(Step::Restart { .. } | Step::Helm))
+            || matches!(
+                self.plan.steps.get(step),
+                Some(Step::Restart { .. } | Step::Helm)
+            )
     }
 
     fn holds(&self, step: usize) -> bool {
@@ -59,7 +66,9 @@ impl Steps for Upgrade<'_> {
         let (api, plan, step) = (self.api, self.plan, &self.plan.steps[index]);
         let is_about_one_job = matches!(
             step,
-            Step::Restore { canary: false, .. } | Step::Restart { canary: false, .. } | Step::Verify
+            Step::Restore { canary: false, .. }
+                | Step::Restart { canary: false, .. }
+                | Step::Verify
         );
         self.calls_for_rollback.set(!is_about_one_job);
         if step.deals_with_jobs() {
@@ -73,26 +82,42 @@ impl Steps for Upgrade<'_> {
             Step::ProveImages => {
                 stream::iter(&plan.probes)
                     .map(Ok)
-                    .try_for_each_concurrent(None, |pod| operator::prove_image(api, pod, self.pace.timeout))
+                    .try_for_each_concurrent(None, |pod| {
+                        operator::prove_image(api, pod, self.pace.timeout)
+                    })
                     .await
             }
             Step::Savepoint { jobs } => {
-                self.each(jobs, true, async |index, job| self.save(index, job).await).await
+                self.each(jobs, true, async |index, job| self.save(index, job).await)
+                    .await
             }
             Step::Stop { jobs } => {
-                self.each(jobs, true, async |index, job| self.stop(index, job).await).await
+                self.each(jobs, true, async |index, job| self.stop(index, job).await)
+                    .await
             }
             Step::Restore { jobs, .. } => {
-                self.each(jobs, false, async |index, job| self.restore(index, job).await).await
+                self.each(jobs, false, async |index, job| {
+                    self.restore(index, job).await
+                })
+                .await
             }
             Step::Restart { jobs, .. } => {
-                self.each(jobs, true, async |index, job| self.restart(index, job).await).await
+                self.each(jobs, true, async |index, job| {
+                    self.restart(index, job).await
+                })
+                .await
             }
             Step::Apply { writes, .. } => {
                 let put = async {
                     for write in writes.iter().map(|index| &plan.writes[*index]) {
                         apply::write(api, &plan.installers, &write.address, &write.target).await?;
-                        apply::hand_over(api, &write.address, &write.target, plan.applier_of(write)).await?;
+                        apply::hand_over(
+                            api,
+                            &write.address,
+                            &write.target,
+                            plan.applier_of(write),
+                        )
+                        .await?;
                     }
                     Ok(())
                 };
@@ -149,7 +174,12 @@ impl Steps for Upgrade<'_> {
 }
 
 impl<'a> Upgrade<'a> {
-    pub fn new(plan: &'a Plan, journal: &'a Journal, pace: &'a Pace, connection: &'a Connection) -> Self {
+    pub fn new(
+        plan: &'a Plan,
+        journal: &'a Journal,
+        pace: &'a Pace,
+        connection: &'a Connection,
+    ) -> Self {
         let control = Control::new(journal.api.clone(), pace.timeout, journal.head().attempt);
         Self {
             plan,
@@ -172,8 +202,11 @@ impl<'a> Upgrade<'a> {
             if let Step::Widen { migration } = step
                 && self.plan.migrations[*migration].route.crd == job.crd()
             {
-                job.address.api_version =
-                    format!("{}/{}", job.address.group(), self.plan.migrations[*migration].route.to_version);
+                job.address.api_version = format!(
+                    "{}/{}",
+                    job.address.group(),
+                    self.plan.migrations[*migration].route.to_version
+                );
             }
         }
         job
@@ -197,15 +230,23 @@ impl<'a> Upgrade<'a> {
                 failures.borrow_mut().push(failure.about(&job.id()));
             }
         };
-        stream::iter(jobs).for_each_concurrent(usize::from(self.pace.parallel), one).await;
+        stream::iter(jobs)
+            .for_each_concurrent(usize::from(self.pace.parallel), one)
+            .await;
         Failure::of_all(failures.into_inner())
     }
 
     async fn save(&self, index: usize, job: &Job) -> Result<()> {
         if self.journal.notes(index).saved.is_none() {
             let event = self.control.savepoint(job, None, false).await?;
-            ui::note(&format!("  {}: {}", job.id(), event.describe("saved", "to")));
-            self.journal.note(index, job.id(), |notes| notes.saved = Some(event)).await?;
+            ui::note(&format!(
+                "  {}: {}",
+                job.id(),
+                event.describe("saved", "to")
+            ));
+            self.journal
+                .note(index, job.id(), |notes| notes.saved = Some(event))
+                .await?;
         }
         Ok(())
     }
@@ -216,8 +257,12 @@ impl<'a> Upgrade<'a> {
         if notes.stopped.is_none() || notes.restored.is_some() || job.role == Role::SessionCluster {
             return Ok(false);
         }
-        let Some(object) = self.api.get(&job.address).await? else { return Ok(false) };
-        let is_running = job.reread(&object).is_some_and(|now| now.state == State::Running);
+        let Some(object) = self.api.get(&job.address).await? else {
+            return Ok(false);
+        };
+        let is_running = job
+            .reread(&object)
+            .is_some_and(|now| now.state == State::Running);
         Ok(is_running && (Ticket::on(&object).is_none() || is_started_by_hand(&object)))
     }
 
@@ -225,8 +270,11 @@ impl<'a> Upgrade<'a> {
     pub async fn first_open_step(&self) -> Result<usize> {
         let next = self.journal.head().step;
         let mut is_old_operator = true;
-        for write in
-            self.plan.writes.iter().filter(|write| write.changes && write.target.kind() == "Deployment")
+        for write in self
+            .plan
+            .writes
+            .iter()
+            .filter(|write| write.changes && write.target.kind() == "Deployment")
         {
             is_old_operator &= !operator::has_images(self.api, write).await?;
         }
@@ -235,7 +283,13 @@ impl<'a> Upgrade<'a> {
             Step::Apply { .. } | Step::Helm => is_old_operator,
             _ => false,
         };
-        let done = self.plan.steps.iter().take(next + 1).rev().take_while(is_harmless);
+        let done = self
+            .plan
+            .steps
+            .iter()
+            .take(next + 1)
+            .rev()
+            .take_while(is_harmless);
         let mut first = next;
         for (back, step) in done.enumerate() {
             let Step::Stop { jobs } = step else { continue };
@@ -250,25 +304,48 @@ impl<'a> Upgrade<'a> {
 
     async fn stop(&self, index: usize, job: &Job) -> Result<()> {
         if self.journal.notes(index).stopped.is_none() || self.runs_again(index).await? {
-            self.journal.note(index, job.id(), |notes| notes.is_stopping = true).await?;
+            self.journal
+                .note(index, job.id(), |notes| notes.is_stopping = true)
+                .await?;
             let event = self.control.stop(job).await?;
-            ui::note(&format!("  {}: {}", job.id(), event.describe("stopped", "at")));
-            self.journal.note(index, job.id(), |notes| notes.stopped = Some(event)).await?;
+            ui::note(&format!(
+                "  {}: {}",
+                job.id(),
+                event.describe("stopped", "at")
+            ));
+            self.journal
+                .note(index, job.id(), |notes| notes.stopped = Some(event))
+                .await?;
         }
         Ok(())
     }
 
     async fn restore(&self, index: usize, job: &Job) -> Result<()> {
         if self.journal.notes(index).restored.is_none() {
-            let stopped_at = self.journal.notes(index).stopped.and_then(|event| event.savepoint);
-            let has_ticket = Ticket::on(&self.api.get(&job.address).await?.unwrap_or_default()).is_some();
+            let stopped_at = self
+                .journal
+                .notes(index)
+                .stopped
+                .and_then(|event| event.savepoint);
+            let has_ticket =
+                Ticket::on(&self.api.get(&job.address).await?.unwrap_or_default()).is_some();
             let event = match !has_ticket && self.runs_again(index).await? {
                 // Whoever started it, it must have its state.
-                true => self.control.await_restore(job, stopped_at.as_deref()).await?,
+                true => {
+                    self.control
+                        .await_restore(job, stopped_at.as_deref())
+                        .await?
+                }
                 false => self.control.restore(job, None).await?,
             };
-            ui::note(&format!("  {}: {}", job.id(), event.describe("running", "from")));
-            self.journal.note(index, job.id(), |notes| notes.restored = Some(event)).await?;
+            ui::note(&format!(
+                "  {}: {}",
+                job.id(),
+                event.describe("running", "from")
+            ));
+            self.journal
+                .note(index, job.id(), |notes| notes.restored = Some(event))
+                .await?;
         }
         Ok(())
     }
@@ -282,7 +359,12 @@ impl<'a> Upgrade<'a> {
 
     /// Waits until a GitOps tool has given each Deployment the target's images.
     pub async fn await_sync(&self) -> Result<()> {
-        for write in self.plan.writes.iter().filter(|write| write.target.kind() == "Deployment") {
+        for write in self
+            .plan
+            .writes
+            .iter()
+            .filter(|write| write.target.kind() == "Deployment")
+        {
             let is_synced = async || {
                 wait::done_if(
                     operator::has_images(self.api, write).await?,

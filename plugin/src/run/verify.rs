@@ -35,16 +35,28 @@ impl Pods {
         let mut listing = api.pages(&Address::core("pods"), query);
         let mut clusters = HashMap::<_, Sighting>::new();
         while let Some(page) = listing.next().await? {
-            for pod in page.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()) {
-                let is_of_flink_cluster = pod.label("app") == "flink" && !pod.label("cluster").is_empty();
-                let name = pod.label(if is_of_flink_cluster { "cluster" } else { "app" });
-                let cluster = clusters.entry(format!("{}/{name}", pod.namespace())).or_default();
+            for pod in page
+                .iter()
+                .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+            {
+                let is_of_flink_cluster =
+                    pod.label("app") == "flink" && !pod.label("cluster").is_empty();
+                let name = pod.label(if is_of_flink_cluster {
+                    "cluster"
+                } else {
+                    "app"
+                });
+                let cluster = clusters
+                    .entry(format!("{}/{name}", pod.namespace()))
+                    .or_default();
                 if pod.label("component") == "taskmanager" {
                     cluster.workers.push(pod.uid().to_owned());
                 } else {
                     cluster.managers.push(pod.uid().to_owned());
                     let owners = pod.list(&["metadata", "ownerReferences"]);
-                    cluster.workloads.extend(owners.iter().map(|owner| owner.text(&["uid"]).to_owned()));
+                    cluster
+                        .workloads
+                        .extend(owners.iter().map(|owner| owner.text(&["uid"]).to_owned()));
                 }
             }
         }
@@ -52,12 +64,19 @@ impl Pods {
     }
 
     async fn sighting(&self, api: &Api, job: &Job) -> Result<Sighting> {
-        let pods =
-            self.0.get(&format!("{}/{}", job.address.namespace, job.cluster())).cloned().unwrap_or_default();
-        let mut sighting = Sighting { flink_id: job.flink_id.clone(), ..pods };
+        let pods = self
+            .0
+            .get(&format!("{}/{}", job.address.namespace, job.cluster()))
+            .cloned()
+            .unwrap_or_default();
+        let mut sighting = Sighting {
+            flink_id: job.flink_id.clone(),
+            ..pods
+        };
         if job.state == State::Running && job.role != Role::SessionCluster {
             let details = Flink::new(api, job).details().await?.filter(rest::runs);
-            sighting.running_since = details.and_then(|details| details["timestamps"]["RUNNING"].as_i64());
+            sighting.running_since =
+                details.and_then(|details| details["timestamps"]["RUNNING"].as_i64());
         }
         Ok(sighting)
     }
@@ -66,12 +85,14 @@ impl Pods {
 /// Whether the webhooks take a write of the job that changes nothing. An operator's refuses a job that it won't run.
 async fn admission(api: &Api, job: &Job) -> Result<Progress<()>> {
     Ok(match api.dry().patch(&job.address, &json!({})).await {
-        Err(error) if error.is_denied() => {
-            Progress::Failed(format!("it can no longer be edited: {:.400}", error.cause.to_string()))
-        }
-        Err(error) if error.code() == Some(500) => {
-            Progress::Waiting(format!("no job can be edited: {:.400}", error.cause.to_string()))
-        }
+        Err(error) if error.is_denied() => Progress::Failed(format!(
+            "it can no longer be edited: {:.400}",
+            error.cause.to_string()
+        )),
+        Err(error) if error.code() == Some(500) => Progress::Waiting(format!(
+            "no job can be edited: {:.400}",
+            error.cause.to_string()
+        )),
         Err(error) if matches!(error.code(), Some(404 | 422)) => Progress::Done(()),
         answer => answer.map(|_| Progress::Done(()))?,
     })
@@ -80,11 +101,17 @@ async fn admission(api: &Api, job: &Job) -> Result<Progress<()>> {
 impl Upgrade<'_> {
     /// Whether an operator that this run answers for should be taking the job.
     fn is_served(&self, index: usize) -> bool {
-        let Decision { job, is_bystander, .. } = &self.plan.jobs[index];
+        let Decision {
+            job, is_bystander, ..
+        } = &self.plan.jobs[index];
         let operators = self.operators.borrow();
-        let mut own = operators.iter().filter(|operator| operator.family == job.kind.family());
+        let mut own = operators
+            .iter()
+            .filter(|operator| operator.family == job.kind.family());
         !is_bystander
-            && own.any(|it| it.replicas > 0 && job.operator.as_ref().is_none_or(|own| *own == it.address))
+            && own.any(|it| {
+                it.replicas > 0 && job.operator.as_ref().is_none_or(|own| *own == it.address)
+            })
     }
 
     pub(super) async fn observe(&self) -> Result<()> {
@@ -103,19 +130,30 @@ impl Upgrade<'_> {
             }
             Ok::<_, Failure>((
                 index,
-                Notes { job: job.id(), baseline: Some(sighting), ..self.journal.notes(index) },
+                Notes {
+                    job: job.id(),
+                    baseline: Some(sighting),
+                    ..self.journal.notes(index)
+                },
             ))
         };
-        let notes = stream::iter(0..self.plan.jobs.len()).map(note).buffered(AT_ONCE).try_collect().await?;
+        let notes = stream::iter(0..self.plan.jobs.len())
+            .map(note)
+            .buffered(AT_ONCE)
+            .try_collect()
+            .await?;
         self.journal.note_all(notes).await
     }
 
     /// Waits until each operator's webhook answers. Apache's has no probe, so it may start long after its pod is ready.
     pub(super) async fn await_webhooks(&self) -> Result<()> {
-        let was_due = self.calls_for_rollback.replace(!self.plan.rolled_out().is_empty());
+        let was_due = self
+            .calls_for_rollback
+            .replace(!self.plan.rolled_out().is_empty());
         let mut asked = BTreeSet::new();
-        for job in
-            (0..self.plan.jobs.len()).filter(|index| self.is_served(*index)).map(|index| self.job(index))
+        for job in (0..self.plan.jobs.len())
+            .filter(|index| self.is_served(*index))
+            .map(|index| self.job(index))
         {
             if asked.insert((job.kind, job.operator.clone())) {
                 let answers = async || match admission(self.api, &job).await? {
@@ -136,15 +174,20 @@ impl Upgrade<'_> {
         }
         // What has put another operator in place, or keeps one down that we did not change, would outlast a rollback.
         self.calls_for_rollback.set(false);
-        for write in self.plan.writes.iter().filter(|write| write.target.kind() == "Deployment") {
+        for write in self
+            .plan
+            .writes
+            .iter()
+            .filter(|write| write.target.kind() == "Deployment")
+        {
             if !operator::has_images(self.api, write).await? {
                 let failure = Failure::failed(format!(
                     "{} does not have the target's images: something has put others in place",
                     write.address
                 ));
-                return Err(
-                    failure.next("Change whatever applies it, such as a GitOps tool in another cluster.")
-                );
+                return Err(failure.next(
+                    "Change whatever applies it, such as a GitOps tool in another cluster.",
+                ));
             }
         }
         for address in &self.plan.operators {
@@ -156,14 +199,18 @@ impl Upgrade<'_> {
 
     /// A new operator looks at every job when it starts, so what it would do to them shows within moments.
     async fn await_settled(&self, address: &Address) -> Result<()> {
-        let (since, restarts) = (Instant::now(), deployment::restarts(self.api, address).await?);
+        let (since, restarts) = (
+            Instant::now(),
+            deployment::restarts(self.api, address).await?,
+        );
         let stays_well = async || match deployment::rolled_out(self.api, address).await? {
-            Progress::Done(()) if deployment::restarts(self.api, address).await? > restarts => {
-                Ok(Progress::Failed(format!("{address} crashed after it started")))
-            }
-            Progress::Done(()) => {
-                wait::done_if(since.elapsed() >= self.pace.settle, "the operator is settling")
-            }
+            Progress::Done(()) if deployment::restarts(self.api, address).await? > restarts => Ok(
+                Progress::Failed(format!("{address} crashed after it started")),
+            ),
+            Progress::Done(()) => wait::done_if(
+                since.elapsed() >= self.pace.settle,
+                "the operator is settling",
+            ),
             other => Ok(other),
         };
         wait::until(self.pace.settle + self.pace.timeout, stays_well).await
@@ -171,7 +218,8 @@ impl Upgrade<'_> {
 
     /// The jobs as they are now, by UID. One list costs the API server far less than a request for each.
     async fn list_jobs(&self) -> Result<HashMap<String, Job>> {
-        let collections = (0..self.plan.jobs.len()).map(|index| self.job(index).address.within("").named(""));
+        let collections =
+            (0..self.plan.jobs.len()).map(|index| self.job(index).address.within("").named(""));
         let operators = self.operators.borrow().clone();
         let mut jobs = Vec::new();
         for collection in collections.collect::<BTreeSet<_>>() {
@@ -189,11 +237,16 @@ impl Upgrade<'_> {
             let first_look = listed.borrow_mut().remove(&job.uid);
             (
                 index,
-                self.verify_job(index, first_look, &pods).await.map_err(|failure| failure.about(&job.id())),
+                self.verify_job(index, first_look, &pods)
+                    .await
+                    .map_err(|failure| failure.about(&job.id())),
             )
         };
-        let results: Vec<_> =
-            stream::iter(0..self.plan.jobs.len()).map(verify).buffer_unordered(AT_ONCE).collect().await;
+        let results: Vec<_> = stream::iter(0..self.plan.jobs.len())
+            .map(verify)
+            .buffer_unordered(AT_ONCE)
+            .collect()
+            .await;
         let (mut verified, mut failures) = (BTreeMap::new(), Vec::new());
         for (index, result) in results {
             match result {
@@ -206,28 +259,44 @@ impl Upgrade<'_> {
     }
 
     /// Returns how the job was found.
-    async fn verify_job(&self, index: usize, mut first_look: Option<Job>, pods: &Pods) -> Result<String> {
+    async fn verify_job(
+        &self,
+        index: usize,
+        mut first_look: Option<Job>,
+        pods: &Pods,
+    ) -> Result<String> {
         let (decision, known) = (&self.plan.jobs[index], self.job(index));
         let before = self.journal.notes(index).baseline;
         if self.is_served(index) && !before.as_ref().is_some_and(|before| before.is_refused) {
-            wait::until(self.pace.timeout, async || admission(self.api, &known).await).await?;
+            wait::until(self.pace.timeout, async || {
+                admission(self.api, &known).await
+            })
+            .await?;
         }
         let mut grace = Grace::new(PASSING_ERROR.min(self.pace.timeout / 3));
         wait::until(self.pace.timeout, async || {
             let now = match first_look.take() {
                 Some(now) => Some(now),
-                None => self.api.get(&known.address).await?.and_then(|object| known.reread(&object)),
+                None => self
+                    .api
+                    .get(&known.address)
+                    .await?
+                    .and_then(|object| known.reread(&object)),
             };
             let Some(now) = now.filter(|now| now.uid == known.uid) else {
                 return Ok(Progress::Done("deleted meanwhile".to_owned()));
             };
             let after = pods.sighting(self.api, &now).await?;
-            Ok(match aftermath::judge(decision, &now, before.as_ref(), &after) {
-                Progress::Done(_) if self.is_served(index) && decision.has_new_error(&now) => grace.soften(
-                    Progress::Failed("the operator reports an error; see its .status.error".to_owned()),
-                ),
-                judged => judged,
-            })
+            Ok(
+                match aftermath::judge(decision, &now, before.as_ref(), &after) {
+                    Progress::Done(_) if self.is_served(index) && decision.has_new_error(&now) => {
+                        grace.soften(Progress::Failed(
+                            "the operator reports an error; see its .status.error".to_owned(),
+                        ))
+                    }
+                    judged => judged,
+                },
+            )
         })
         .await
     }

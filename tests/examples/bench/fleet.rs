@@ -20,8 +20,15 @@ fn each<T>(cluster: &Cluster, items: impl IntoIterator<Item = T>, write: impl As
 
 fn fill(cluster: &Cluster, template: &Value, count: usize) {
     each(cluster, 0..count, async |index| {
-        let job = patched(template, json!({"metadata": {"name": format!("job-{index}")}}));
-        cluster.api.create(&address(&job), &job).await.expect("it is taken");
+        let job = patched(
+            template,
+            json!({"metadata": {"name": format!("job-{index}")}}),
+        );
+        cluster
+            .api
+            .create(&address(&job), &job)
+            .await
+            .expect("it is taken");
     });
 }
 
@@ -52,17 +59,31 @@ pub fn of(count: usize) {
     store_suspended_jobs(&cluster, count);
     let webhook = Webhook::install(&cluster, &[]);
     let new = cluster.manifests("new.yaml", &crds("1.15.0"));
-    let runs =
-        |program, arguments: &[&str]| [(); 3].map(|()| run(cluster.command(program).args(arguments), &[0]));
+    let runs = |program, arguments: &[&str]| {
+        [(); 3].map(|()| run(cluster.command(program).args(arguments), &[0]))
+    };
     let listing = runs("kubectl", &["get", "flinkdeployments", "-A", "-o", "json"]);
-    for (work, arguments) in
-        [("`status`", &["status", "-A"][..]), ("`upgrade --dry-run`", &["upgrade", "-f", &new, "--dry-run"])]
-    {
+    for (work, arguments) in [
+        ("`status`", &["status", "-A"][..]),
+        ("`upgrade --dry-run`", &["upgrade", "-f", &new, "--dry-run"]),
+    ] {
         let ours = runs("kubectl-flink", arguments);
-        let [time, beside] = [&ours, &listing].map(|runs| runs.iter().map(|it| it.seconds).collect());
-        row(&format!("{work}, {count} jobs, beside `kubectl get`"), "s", &time, Some(&beside));
-        let [memory, beside] = [&ours, &listing].map(|runs| runs.iter().map(|it| it.mebibytes).collect());
-        row(&format!("{work}, {count} jobs: memory"), "MiB", &memory, Some(&beside));
+        let [time, beside] =
+            [&ours, &listing].map(|runs| runs.iter().map(|it| it.seconds).collect());
+        row(
+            &format!("{work}, {count} jobs, beside `kubectl get`"),
+            "s",
+            &time,
+            Some(&beside),
+        );
+        let [memory, beside] =
+            [&ours, &listing].map(|runs| runs.iter().map(|it| it.mebibytes).collect());
+        row(
+            &format!("{work}, {count} jobs: memory"),
+            "MiB",
+            &memory,
+            Some(&beside),
+        );
     }
     admission(&cluster, &webhook, count);
 
@@ -70,11 +91,19 @@ pub fn of(count: usize) {
     let bare = seconds(|| {
         each(&cluster, cluster.list(&jobs, ""), async |mut job: Value| {
             job["status"]["jobStatus"]["jobName"] = job.name().into();
-            cluster.api.replace_status(&address(&job), &job).await.expect("it is taken");
+            cluster
+                .api
+                .replace_status(&address(&job), &job)
+                .await
+                .expect("it is taken");
         })
     });
-    let ours =
-        run(cluster.command("kubectl-flink").args(["upgrade", "-f", &new, "--yes", "--settle=0s"]), &[0]);
+    let ours = run(
+        cluster
+            .command("kubectl-flink")
+            .args(["upgrade", "-f", &new, "--yes", "--settle=0s"]),
+        &[0],
+    );
     row(
         &format!("migrating {count} jobs, beside bare rewrites"),
         "s",
@@ -85,11 +114,15 @@ pub fn of(count: usize) {
 
 fn admission(cluster: &Cluster, webhook: &Webhook, count: usize) {
     let name = Address::crds().named("flinkdeployments.flink.apache.org");
-    for (work, limit) in
-        [("compatible", json!({"description": "a"})), ("breaking", json!({"maxLength": 500}))]
-    {
+    for (work, limit) in [
+        ("compatible", json!({"description": "a"})),
+        ("breaking", json!({"maxLength": 500})),
+    ] {
         let mut crd = cluster.get(&name);
-        json_patch::merge(fixtures::schema(&mut crd, "spec.image").expect("it has that field"), &limit);
+        json_patch::merge(
+            fixtures::schema(&mut crd, "spec.image").expect("it has that field"),
+            &limit,
+        );
         let mut answers = std::collections::BTreeSet::new();
         let mut ask = || match cluster.call(cluster.api.dry().replace(&name, &crd)) {
             Ok(_) => answers.insert("admitted"),
@@ -100,7 +133,12 @@ fn admission(cluster: &Cluster, webhook: &Webhook, count: usize) {
         };
         let times = Samples::of(3, || seconds(|| _ = ask()));
         let answers = Vec::from_iter(answers).join(" or ");
-        row(&format!("admission of a {work} CRD, {count} jobs ({answers})"), "s", &times, None);
+        row(
+            &format!("admission of a {work} CRD, {count} jobs ({answers})"),
+            "s",
+            &times,
+            None,
+        );
     }
     row(
         &format!("the webhook's memory by then, {count} jobs"),
@@ -120,21 +158,43 @@ pub fn list_across_versions() {
     let conversion = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client}});
     let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let urls = ["flink.apache.org", "echo.example"].map(|group| {
-        let mut crd =
-            fixtures::crd(group, "FlinkDeployment", "v1alpha1", json!({"spec": open, "status": open}));
+        let mut crd = fixtures::crd(
+            group,
+            "FlinkDeployment",
+            "v1alpha1",
+            json!({"spec": open, "status": open}),
+        );
         let old = patched(&crd["spec"]["versions"][0], json!({"subresources": null}));
-        crd["spec"]["versions"] = json!([old, patched(&old, json!({"name": "v1beta1", "storage": false}))]);
+        crd["spec"]["versions"] = json!([
+            old,
+            patched(&old, json!({"name": "v1beta1", "storage": false}))
+        ]);
         cluster.install(&[patched(&crd, json!({"spec": {"conversion": conversion}}))]);
         fill(
             &cluster,
-            &patched(&running_first("", 0), json!({"apiVersion": format!("{group}/v1alpha1")})),
+            &patched(
+                &running_first("", 0),
+                json!({"apiVersion": format!("{group}/v1alpha1")}),
+            ),
             5000,
         );
         Address::new(&format!("{group}/v1beta1"), "flinkdeployments").url()
     });
-    let time =
-        |url: &String| seconds(|| drop(cluster.call(cluster.api.exchange(url, None)).expect("it is listed")));
+    let time = |url: &String| {
+        seconds(|| {
+            drop(
+                cluster
+                    .call(cluster.api.exchange(url, None))
+                    .expect("it is listed"),
+            )
+        })
+    };
     let rounds = [(); 4].map(|()| urls.each_ref().map(time));
     let [ours, echo] = [0, 1].map(|side| rounds[1..].iter().map(|it| it[side]).collect());
-    row("LIST of 5000 across versions, beside relabelling", "s", &ours, Some(&echo));
+    row(
+        "LIST of 5000 across versions, beside relabelling",
+        "s",
+        &ours,
+        Some(&echo),
+    );
 }

@@ -15,7 +15,9 @@ use self::measure::{Samples, row, run};
 
 /// A peer's program in `$PEERS`. Without it, says that it is skipped.
 fn peer(name: &str) -> Option<std::path::PathBuf> {
-    let found = setting("PEERS").map(|folder| folder.join(name)).filter(|path| path.exists());
+    let found = setting("PEERS")
+        .map(|folder| folder.join(name))
+        .filter(|path| path.exists());
     if found.is_none() {
         eprintln!("SKIPPED the peer {name}");
     }
@@ -27,24 +29,37 @@ fn check() {
     let folder = tempfile::tempdir().expect("a folder can be made");
     let write = |copies: usize| {
         ["1.12.1", "1.15.0"].map(|release| {
-            let text = std::fs::read_to_string(corpus.join("apache").join(release).join("crds.yaml"))
-                .expect("it is there");
+            let text =
+                std::fs::read_to_string(corpus.join("apache").join(release).join("crds.yaml"))
+                    .expect("it is there");
             let crd = text
                 .split("\n---")
                 .find(|it| it.contains("name: flinkdeployments."))
                 .expect("it has that CRD");
             let others = (1..copies).map(|copy| {
-                format!("\n---\n{}", crd.replace("flink.apache.org", &format!("copy{copy}.example")))
+                format!(
+                    "\n---\n{}",
+                    crd.replace("flink.apache.org", &format!("copy{copy}.example"))
+                )
             });
-            std::fs::write(folder.path().join(release), others.fold(crd.to_owned(), |all, it| all + &it))
-                .expect("the folder is writable");
+            std::fs::write(
+                folder.path().join(release),
+                others.fold(crd.to_owned(), |all, it| all + &it),
+            )
+            .expect("the folder is writable");
             folder.path().join(release).display().to_string()
         })
     };
     for copies in [1, 10, 100] {
         let files = write(copies);
-        let runs = [(); 3].map(|()| run(program("kubectl-flink").arg("check").args(&files), &[0, 1]));
-        row(&format!("`check` of {copies} pairs"), "s", &runs.iter().map(|it| it.seconds).collect(), None);
+        let runs =
+            [(); 3].map(|()| run(program("kubectl-flink").arg("check").args(&files), &[0, 1]));
+        row(
+            &format!("`check` of {copies} pairs"),
+            "s",
+            &runs.iter().map(|it| it.seconds).collect(),
+            None,
+        );
         row(
             &format!("`check` of {copies} pairs: memory"),
             "MiB",

@@ -30,14 +30,17 @@ pub fn running_first(name: &str, variables: usize) -> Value {
 /// `object` as the API server stores it under a release's CRD, managedFields included.
 fn stored(cluster: &Cluster, release: &str, object: &Value) -> Value {
     let crds = fixtures::apache_crds(release);
-    cluster.submit(&["delete", "--ignore-not-found"], &crds).exits(0);
+    cluster
+        .submit(&["delete", "--ignore-not-found"], &crds)
+        .exits(0);
     cluster.install(&crds);
     cluster.store(object)
 }
 
 pub fn conversion(objects: &str) -> Vec<u8> {
-    let request =
-        format!(r#"{{"uid":"1","desiredAPIVersion":"flink.apache.org/v1beta1","objects":[{objects}]}}"#);
+    let request = format!(
+        r#"{{"uid":"1","desiredAPIVersion":"flink.apache.org/v1beta1","objects":[{objects}]}}"#
+    );
     format!(r#"{{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview","request":{request}}}"#)
         .into()
 }
@@ -51,18 +54,29 @@ fn load(
 ) -> [Samples; 3] {
     let ask = async || {
         let start = Instant::now();
-        let answer = server.api.exchange(path, Some(body.to_vec())).await.expect("it answers");
+        let answer = server
+            .api
+            .exchange(path, Some(body.to_vec()))
+            .await
+            .expect("it answers");
         (start.elapsed().as_secs_f64() * 1e3, answer)
     };
     let first = String::from_utf8_lossy(&cluster.call(ask()).1).into_owned();
     assert!(first.contains(expected), "{first}");
     let round = |length: f64| {
         let (start, used) = (Instant::now(), cpu(server.pid()));
-        let requests = std::iter::repeat(()).take_while(|()| start.elapsed().as_secs_f64() < length);
+        let requests =
+            std::iter::repeat(()).take_while(|()| start.elapsed().as_secs_f64() < length);
         let times: Vec<_> = cluster.call(
-            futures::stream::iter(requests).map(async |()| ask().await.0).buffer_unordered(4).collect(),
+            futures::stream::iter(requests)
+                .map(async |()| ask().await.0)
+                .buffer_unordered(4)
+                .collect(),
         );
-        (times.len() as f64 / (cpu(server.pid()) - used), Samples::from_iter(times).quantile(0.99))
+        (
+            times.len() as f64 / (cpu(server.pid()) - used),
+            Samples::from_iter(times).quantile(0.99),
+        )
     };
     round(warm_up);
     let rounds = [(); 3].map(|()| round(1.0));
@@ -77,12 +91,20 @@ pub fn one_object() {
     let cluster = Cluster::bare();
     let ours = Webhook::start(&cluster, &[]);
     let compare = |work: &str, theirs: Option<&Webhook>, review, warm_up| {
-        let (ours, theirs) =
-            (load(&cluster, &ours, review, 0.3), theirs.map(|it| load(&cluster, it, review, warm_up)));
-        for (index, (figure, unit)) in
-            [("reviews", "per CPU s"), ("p99", "ms"), ("memory", "MiB")].into_iter().enumerate()
+        let (ours, theirs) = (
+            load(&cluster, &ours, review, 0.3),
+            theirs.map(|it| load(&cluster, it, review, warm_up)),
+        );
+        for (index, (figure, unit)) in [("reviews", "per CPU s"), ("p99", "ms"), ("memory", "MiB")]
+            .into_iter()
+            .enumerate()
         {
-            row(&format!("{work}: {figure}"), unit, &ours[index], theirs.as_ref().map(|it| &it[index]));
+            row(
+                &format!("{work}: {figure}"),
+                unit,
+                &ours[index],
+                theirs.as_ref().map(|it| &it[index]),
+            );
         }
     };
     let size = |object: &Value| object.to_string().len() / 1000;
@@ -127,7 +149,10 @@ pub fn batch() {
             let body = Some(body.clone());
             seconds(|| {
                 assert!(
-                    cluster.call(server.api.exchange("/convert", body)).expect("it answers").len()
+                    cluster
+                        .call(server.api.exchange("/convert", body))
+                        .expect("it answers")
+                        .len()
                         > count * 1000
                 )
             })

@@ -16,19 +16,30 @@ pub fn ten_minutes() {
             .expect("the server can join it");
     }
     let valid = conversion(&running_first("a", 50).to_string());
-    let nested = conversion(&format!(r#"{{"kind":{}{}}}"#, "[".repeat(100_000), "]".repeat(100_000)));
+    let nested = conversion(&format!(
+        r#"{{"kind":{}{}}}"#,
+        "[".repeat(100_000),
+        "]".repeat(100_000)
+    ));
     let post = |path, body: &[u8]| server.api.exchange(path, Some(body.to_vec()));
     let (large, mut stalled, mut answered) = (vec![b' '; 9 << 20], VecDeque::new(), 0);
     let mut peak_after = |seconds| {
         let start = Instant::now();
         while start.elapsed().as_secs() < seconds {
-            stalled.push_front(std::net::TcpStream::connect(("127.0.0.1", server.port)).expect("it listens"));
+            stalled.push_front(
+                std::net::TcpStream::connect(("127.0.0.1", server.port)).expect("it listens"),
+            );
             stalled.truncate(200);
             cluster.call(async {
-                let dropped = tokio::time::timeout(Duration::from_millis(10), post("/convert", &large));
+                let dropped =
+                    tokio::time::timeout(Duration::from_millis(10), post("/convert", &large));
                 let good = futures::future::try_join_all((0..20).map(|_| post("/convert", &valid)));
-                let (_, oversized, nested, good) =
-                    tokio::join!(dropped, post("/validate", &large), post("/convert", &nested), good);
+                let (_, oversized, nested, good) = tokio::join!(
+                    dropped,
+                    post("/validate", &large),
+                    post("/convert", &nested),
+                    good
+                );
                 assert!(oversized.is_err() && nested.is_err());
                 answered += good.expect("no valid review fails").len();
             });

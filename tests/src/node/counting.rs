@@ -22,7 +22,10 @@ pub struct Count {
 fn counts_in(log: &str) -> Vec<Count> {
     let count = |line: &str| {
         let (before, number) = line.split_once(" count=")?;
-        Some(Count { number: number.parse().ok()?, at: before.split(' ').next()?.parse().ok()? })
+        Some(Count {
+            number: number.parse().ok()?,
+            at: before.split(' ').next()?.parse().ok()?,
+        })
     };
     log.lines().filter_map(count).collect()
 }
@@ -31,7 +34,11 @@ fn counts_in(log: &str) -> Vec<Count> {
 #[track_caller]
 pub fn assert_unbroken(counts: &[u64]) {
     assert!(counts.len() > 1, "nothing was counted");
-    assert_eq!(counts.windows(2).find(|pair| pair[1] != pair[0] + 1), None, "the count is broken");
+    assert_eq!(
+        counts.windows(2).find(|pair| pair[1] != pair[0] + 1),
+        None,
+        "the count is broken"
+    );
 }
 
 /// The name of the cluster whose pods run `job`.
@@ -53,8 +60,10 @@ impl Node {
 
     /// The JobManager's and TaskManagers' pods.
     pub fn pods(&self, cluster: &str) -> Vec<Value> {
-        let mut pods =
-            self.list(&Address::core("pods").within("default"), "component in (jobmanager,taskmanager)");
+        let mut pods = self.list(
+            &Address::core("pods").within("default"),
+            "component in (jobmanager,taskmanager)",
+        );
         pods.retain(|pod| {
             [pod.label("app"), pod.label("cluster")].contains(&cluster)
                 && pod["metadata"]["deletionTimestamp"].is_null()
@@ -63,17 +72,23 @@ impl Node {
     }
 
     fn workers(&self, cluster: &str) -> impl Iterator<Item = Value> + use<> {
-        self.pods(cluster).into_iter().filter(|pod| pod.label("component") == "taskmanager")
+        self.pods(cluster)
+            .into_iter()
+            .filter(|pod| pod.label("component") == "taskmanager")
     }
 
     /// What the cluster's present TaskManagers have printed.
     pub fn counts(&self, cluster: &str) -> Vec<u64> {
-        self.timed_counts(cluster).into_iter().map(|it| it.number).collect()
+        self.timed_counts(cluster)
+            .into_iter()
+            .map(|it| it.number)
+            .collect()
     }
 
     /// The same, with their times.
     pub fn timed_counts(&self, cluster: &str) -> Vec<Count> {
-        let log_of = |pod: Value| counts_in(&self.kubectl(&["logs", "--timestamps", pod.name()]).stdout);
+        let log_of =
+            |pod: Value| counts_in(&self.kubectl(&["logs", "--timestamps", pod.name()]).stdout);
         self.workers(cluster).flat_map(log_of).collect()
     }
 
@@ -84,7 +99,9 @@ impl Node {
         command.args(["logs", "-f", "--timestamps", pod.name()]);
         let reader = std::thread::spawn(move || counts_in(&Outcome::of(&mut command).stdout));
         move || {
-            within(120, "the old TaskManager is gone", || reader.is_finished().then_some(()));
+            within(120, "the old TaskManager is gone", || {
+                reader.is_finished().then_some(())
+            });
             reader.join().expect("the reader has not panicked")
         }
     }
@@ -94,14 +111,20 @@ impl Node {
     pub fn untouched_by(&self, jobs: &[&Value], change: impl FnOnce()) {
         let identity = |job: &&Value| {
             let running = self.await_counting(job);
-            let pods: Vec<_> = self.pods(cluster_of(job)).iter().map(|pod| pod.uid().to_owned()).collect();
+            let pods: Vec<_> = self
+                .pods(cluster_of(job))
+                .iter()
+                .map(|pod| pod.uid().to_owned())
+                .collect();
             (running.flink_id.expect("it runs"), pods, running.uid)
         };
         let before: Vec<_> = jobs.iter().map(identity).collect();
         change();
         for cluster in jobs.iter().map(|job| cluster_of(job)) {
             let counted = self.counts(cluster).len();
-            within(30, "it counts on", || (self.counts(cluster).len() > counted).then_some(()));
+            within(30, "it counts on", || {
+                (self.counts(cluster).len() > counted).then_some(())
+            });
             assert_unbroken(&self.counts(cluster));
         }
         assert_eq!(jobs.iter().map(identity).collect::<Vec<_>>(), before);

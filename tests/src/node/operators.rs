@@ -44,7 +44,9 @@ impl Node {
         within(300, &format!("a {} is admitted", object.kind()), || {
             std::thread::sleep(std::time::Duration::from_millis(500));
             let answer = self.call(self.api.dry().create(&fixtures::address(object), object));
-            answer.map_or_else(|error| !error.is_transient(), |_| true).then_some(())
+            answer
+                .map_or_else(|error| !error.is_transient(), |_| true)
+                .then_some(())
         });
     }
 
@@ -52,31 +54,48 @@ impl Node {
     pub fn start_jobs(&self, jobs: &[Value]) {
         for job in jobs {
             self.await_admitted(job);
-            self.submit(&["apply"], std::slice::from_ref(job)).exits(0).never_says("Warning");
+            self.submit(&["apply"], std::slice::from_ref(job))
+                .exits(0)
+                .never_says("Warning");
         }
         jobs.iter().for_each(|job| drop(self.await_counting(job)));
     }
 
     /// Runs Helm in the namespace of Apache's operator.
     pub fn helm(&self, arguments: &[&str]) -> Outcome {
-        Outcome::of(self.command("helm").args(arguments).args(["--namespace", NAMESPACE]))
+        Outcome::of(
+            self.command("helm")
+                .args(arguments)
+                .args(["--namespace", NAMESPACE]),
+        )
     }
 
     /// Loads the image of an Apache release, and returns its chart with the flag that selects that image.
     pub fn chart(&self, release: &str) -> [String; 2] {
         self.load(&released(&format!("apache-{release}.tar")));
-        let image = format!("--set=image.repository=apache/flink-kubernetes-operator,image.tag={release}");
-        [released(&format!("chart-{release}")).display().to_string(), image]
+        let image =
+            format!("--set=image.repository=apache/flink-kubernetes-operator,image.tag={release}");
+        [
+            released(&format!("chart-{release}")).display().to_string(),
+            image,
+        ]
     }
 
     /// Helm's flag that adds `settings` to the configuration that Apache's operator ships with.
     pub fn configured(&self, release: &str, settings: &str) -> String {
-        let text =
-            std::fs::read(released(&format!("chart-{release}/values.yaml"))).expect("the chart has values");
+        let text = std::fs::read(released(&format!("chart-{release}/values.yaml")))
+            .expect("the chart has values");
         let shipped = fixtures::value(&String::from_utf8_lossy(&text));
         let shipped = shipped.text(&["defaultConfiguration", "flink-conf.yaml"]);
-        let values = json!({"defaultConfiguration": {"flink-conf.yaml": format!("{shipped}{settings}\n")}});
-        format!("--values={}", self.file(&format!("values-{}.yaml", fastrand::u32(..)), values.to_string()))
+        let values =
+            json!({"defaultConfiguration": {"flink-conf.yaml": format!("{shipped}{settings}\n")}});
+        format!(
+            "--values={}",
+            self.file(
+                &format!("values-{}.yaml", fastrand::u32(..)),
+                values.to_string()
+            )
+        )
     }
 
     /// Installs an Apache release with Helm.
@@ -104,7 +123,8 @@ impl Node {
             &self.configured(release, settings),
             "--include-crds",
         ]);
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
         [vec![namespace], fixtures::parse(&rendered.exits(0).stdout)].concat()
     }
 

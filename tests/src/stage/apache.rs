@@ -17,12 +17,18 @@ pub type Config = BTreeMap<String, String>;
 /// The configuration that a job starts with.
 pub fn configuration(defaults: &Config, object: &Value) -> Config {
     let spec = &object["spec"];
-    let stated =
-        spec.get("flinkConfiguration").unwrap_or(&spec["flinkProperties"]).as_object().into_iter().flatten();
+    let stated = spec
+        .get("flinkConfiguration")
+        .unwrap_or(&spec["flinkProperties"])
+        .as_object()
+        .into_iter()
+        .flatten();
     let mut config = defaults.clone();
     config.extend(stated.map(|(key, value)| (key.clone(), value.text(&[]).to_owned())));
     if spec["job"]["upgradeMode"] == "last-state" {
-        config.entry("execution.checkpointing.interval".to_owned()).or_insert("5 min".to_owned());
+        config
+            .entry("execution.checkpointing.interval".to_owned())
+            .or_insert("5 min".to_owned());
     }
     config
 }
@@ -30,7 +36,9 @@ pub fn configuration(defaults: &Config, object: &Value) -> Config {
 /// The spec that the status says was last acted on.
 fn recorded(object: &Value) -> Value {
     match &object["status"]["reconciliationStatus"]["lastReconciledSpec"] {
-        Value::String(text) => serde_json::from_str::<Value>(text).unwrap_or_default()["spec"].take(),
+        Value::String(text) => {
+            serde_json::from_str::<Value>(text).unwrap_or_default()["spec"].take()
+        }
         other => other.clone(),
     }
 }
@@ -52,10 +60,18 @@ impl Operator<'_> {
         } else {
             "flink.apache.org/v1beta1"
         };
-        let mut objects = self.api.list(&Address::new(version, "flinkdeployments"), Query::ALL).await?;
-        objects.extend(self.api.list(&Address::new(version, "flinksessionjobs"), Query::ALL).await?);
-        self.flink()
-            .cancel(|job| !objects.is_empty() && objects.iter().all(|object| object.uid() != job.owner));
+        let mut objects = self
+            .api
+            .list(&Address::new(version, "flinkdeployments"), Query::ALL)
+            .await?;
+        objects.extend(
+            self.api
+                .list(&Address::new(version, "flinksessionjobs"), Query::ALL)
+                .await?,
+        );
+        self.flink().cancel(|job| {
+            !objects.is_empty() && objects.iter().all(|object| object.uid() != job.owner)
+        });
         self.flink().finish_stops();
         for object in objects.iter().filter(|object| self.takes(object)) {
             self.reconcile(object).await?;
@@ -67,7 +83,9 @@ impl Operator<'_> {
             .iter()
             .filter(|it| it["status"].is_null() && self.release >= Numbered(1, 10, 0))
         {
-            let job = objects.iter().find(|it| snapshot["spec"]["jobReference"]["name"] == it.name());
+            let job = objects
+                .iter()
+                .find(|it| snapshot["spec"]["jobReference"]["name"] == it.name());
             let path = job.and_then(|job| {
                 self.flink().savepoint(
                     job.text(&["status", "jobStatus", "jobId"]),
@@ -93,8 +111,11 @@ impl Operator<'_> {
     /// Stops the job with a savepoint, by the settings that its spec has now. `None` while that takes its time.
     fn stop(&self, object: &Value, id: &str) -> Option<Option<String>> {
         let config = configuration(&self.defaults, object);
-        let setting =
-            |key: &str| config.get(&format!("kubernetes.operator.{key}")).map_or("", String::as_str);
+        let setting = |key: &str| {
+            config
+                .get(&format!("kubernetes.operator.{key}"))
+                .map_or("", String::as_str)
+        };
         let mut flink = self.flink();
         let job = flink.job(id)?;
         job.was_drained = setting("job.drain-on-savepoint-deletion") == "true";
@@ -111,7 +132,10 @@ impl Operator<'_> {
             Numbered(0, ..) => {
                 // This is merged into the last record, and the real operator spells the default out.
                 let state = spec["job"]["state"].as_str().unwrap_or("running");
-                let spec = patched(spec, json!({"job": spec.get("job").map(|_| json!({"state": state}))}));
+                let spec = patched(
+                    spec,
+                    json!({"job": spec.get("job").map(|_| json!({"state": state}))}),
+                );
                 json!({"reconciliationStatus": {"success": true, "lastReconciledSpec": spec}})
             }
             _ => {
@@ -121,31 +145,56 @@ impl Operator<'_> {
     }
 
     async fn reconcile(&self, object: &Value) -> flink_api::Result<()> {
-        let (spec, was, fault) = (&object["spec"], recorded(object), object.annotation("test/fault"));
-        let (status, id) = (&object["status"]["jobStatus"], object.text(&["status", "jobStatus", "jobId"]));
-        self.flink().job(id).into_iter().for_each(|job| fault.clone_into(&mut job.fault));
-        let (is_suspended, wants_stop) =
-            (was["job"]["state"] == "suspended", spec["job"]["state"] == "suspended");
+        let (spec, was, fault) = (
+            &object["spec"],
+            recorded(object),
+            object.annotation("test/fault"),
+        );
+        let (status, id) = (
+            &object["status"]["jobStatus"],
+            object.text(&["status", "jobStatus", "jobId"]),
+        );
+        self.flink()
+            .job(id)
+            .into_iter()
+            .for_each(|job| fault.clone_into(&mut job.fault));
+        let (is_suspended, wants_stop) = (
+            was["job"]["state"] == "suspended",
+            spec["job"]["state"] == "suspended",
+        );
         let nonce = &spec["job"]["savepointRedeployNonce"];
-        let is_stateful = matches!(spec["job"].text(&["upgradeMode"]), "savepoint" | "last-state");
+        let is_stateful = matches!(
+            spec["job"].text(&["upgradeMode"]),
+            "savepoint" | "last-state"
+        );
         let mut savepoint = status["upgradeSavepointPath"]
             .as_str()
             .or(status["savepointInfo"]["lastSavepoint"]["location"].as_str())
             .map(str::to_owned);
 
-        let redeploys = was.is_null() || (!nonce.is_null() && *nonce != was["job"]["savepointRedeployNonce"]);
+        let redeploys =
+            was.is_null() || (!nonce.is_null() && *nonce != was["job"]["savepointRedeployNonce"]);
         let restarts = essence(spec) != essence(&was);
         let mut change = self.record(object, spec);
-        let runs = self.flink().job(id).is_some_and(|job| job.runs() || job.stops_at.is_some());
+        let runs = self
+            .flink()
+            .job(id)
+            .is_some_and(|job| job.runs() || job.stops_at.is_some());
         if let Some(refusal) = apache_refusal(self.release, &self.defaults, object) {
             return self.write_status(object, json!({"error": refusal})).await;
         }
         if fault == "finishes" {
-            self.flink().job(id).into_iter().for_each(|job| job.state = "FINISHED");
-            return self.write_status(object, json!({"jobStatus": {"state": "FINISHED"}})).await;
+            self.flink()
+                .job(id)
+                .into_iter()
+                .for_each(|job| job.state = "FINISHED");
+            return self
+                .write_status(object, json!({"jobStatus": {"state": "FINISHED"}}))
+                .await;
         }
         if fault == "autoscaled" {
-            let choice = json!({"flinkConfiguration": {"pipeline.jobvertex-parallelism-overrides": "a:2"}});
+            let choice =
+                json!({"flinkConfiguration": {"pipeline.jobvertex-parallelism-overrides": "a:2"}});
             let mut change = self.record(object, &patched(spec, choice));
             if was == *spec {
                 json_patch::merge(&mut change, &self.deploy(object, None).await?);
@@ -155,14 +204,18 @@ impl Operator<'_> {
         let asked = &spec["job"]["savepointTriggerNonce"];
         if runs && !asked.is_null() && *asked != was["job"]["savepointTriggerNonce"] {
             let path = self.flink().savepoint(id, false, "");
-            change["jobStatus"] =
-                json!({"savepointInfo": {"lastSavepoint": {"location": path, "triggerNonce": asked}}});
+            change["jobStatus"] = json!({"savepointInfo": {"lastSavepoint": {"location": path, "triggerNonce": asked}}});
         }
         let is_rolled_back = object["status"]["reconciliationStatus"]["state"] == "ROLLED_BACK";
         if is_rolled_back && !(redeploys || restarts || wants_stop) {
             return Ok(());
         }
-        if fault == "rolls-back" && restarts && spec["image"] == "missing" && !is_suspended && !redeploys {
+        if fault == "rolls-back"
+            && restarts
+            && spec["image"] == "missing"
+            && !is_suspended
+            && !redeploys
+        {
             let stable = json!({"spec": was}).to_string();
             json_patch::merge(
                 &mut change,
@@ -171,10 +224,14 @@ impl Operator<'_> {
             return self.write_status(object, change).await;
         }
         if redeploys {
-            savepoint = spec["job"]["initialSavepointPath"].as_str().map(str::to_owned);
+            savepoint = spec["job"]["initialSavepointPath"]
+                .as_str()
+                .map(str::to_owned);
         } else if !is_suspended && (wants_stop || restarts) {
             if is_stateful && runs && fault != "stale-savepoint" {
-                let Some(stopped) = self.stop(object, id) else { return Ok(()) };
+                let Some(stopped) = self.stop(object, id) else {
+                    return Ok(());
+                };
                 savepoint = stopped;
                 if savepoint.is_none() {
                     return self.write_status(object, json!({"error": format!("savepoint failed at generation {}", object["metadata"]["generation"])})).await;
@@ -184,15 +241,19 @@ impl Operator<'_> {
                 savepoint = Some("file:/state/checkpoints/chk-7".to_owned());
             }
             self.flink().cancel(|job| job.id == id);
-            change["jobStatus"] =
-                json!({"state": if self.release < Numbered(1, 0, 0) { "SUSPENDED" } else { "FINISHED" }});
+            change["jobStatus"] = json!({"state": if self.release < Numbered(1, 0, 0) { "SUSPENDED" } else { "FINISHED" }});
         } else if wants_stop || !is_suspended {
             return self.write_status(object, change).await;
         }
         if !wants_stop {
             json_patch::merge(
                 &mut change,
-                &self.deploy(object, savepoint.as_deref().filter(|_| is_stateful || redeploys)).await?,
+                &self
+                    .deploy(
+                        object,
+                        savepoint.as_deref().filter(|_| is_stateful || redeploys),
+                    )
+                    .await?,
             );
         }
         let saved = match self.release < Numbered(1, 10, 0) {
@@ -208,14 +269,24 @@ impl Operator<'_> {
     async fn deploy(&self, object: &Value, savepoint: Option<&str>) -> flink_api::Result<Value> {
         let image = object.text(&["spec", "image"]);
         if object.kind() == "FlinkDeployment" {
-            self.new_manager(object, &format!("{}-rest", object.name()), json!({"app": object.name()}))
-                .await?;
+            self.new_manager(
+                object,
+                &format!("{}-rest", object.name()),
+                json!({"app": object.name()}),
+            )
+            .await?;
         }
-        let failed = json!({"jobManagerDeploymentStatus": "ERROR", "jobStatus": {"state": "RECONCILING"}});
+        let failed =
+            json!({"jobManagerDeploymentStatus": "ERROR", "jobStatus": {"state": "RECONCILING"}});
         Ok(match object["spec"].get("job") {
             _ if image.contains("missing") || self.is_clumsy => failed,
             Some(_) => {
-                match self.flink().start(object, image, savepoint, configuration(&self.defaults, object)) {
+                match self.flink().start(
+                    object,
+                    image,
+                    savepoint,
+                    configuration(&self.defaults, object),
+                ) {
                     Some(id) => {
                         json!({"jobManagerDeploymentStatus": "READY", "jobStatus": {"state": "RUNNING", "jobId": id}})
                     }

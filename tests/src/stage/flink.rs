@@ -38,8 +38,10 @@ impl Job {
     }
 
     fn has_deleted(&self, savepoint: &str) -> bool {
-        let claims =
-            self.config.get("execution.state-recovery.claim-mode").is_some_and(|mode| mode == "CLAIM");
+        let claims = self
+            .config
+            .get("execution.state-recovery.claim-mode")
+            .is_some_and(|mode| mode == "CLAIM");
         claims && self.restored.as_deref() == Some(savepoint)
     }
 }
@@ -52,7 +54,10 @@ pub struct Flink {
 }
 
 pub fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().expect("it is after 1970").as_millis() as u64
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .expect("it is after 1970")
+        .as_millis() as u64
 }
 
 impl Flink {
@@ -72,8 +77,11 @@ impl Flink {
         let restored = restored
             .filter(|path| !path.is_empty() && object.annotation("test/fault") != "starts-empty")
             .map(str::to_owned);
-        let (name, owner, is_flaky) =
-            (object.name().to_owned(), object.uid().to_owned(), image.contains("flaky"));
+        let (name, owner, is_flaky) = (
+            object.name().to_owned(),
+            object.uid().to_owned(),
+            image.contains("flaky"),
+        );
         self.jobs.push(Job {
             id: id.clone(),
             name,
@@ -90,7 +98,10 @@ impl Flink {
     }
 
     pub fn cancel(&mut self, which: impl Fn(&Job) -> bool) {
-        self.jobs.iter_mut().filter(|job| job.runs() && which(job)).for_each(|job| job.state = "CANCELED");
+        self.jobs
+            .iter_mut()
+            .filter(|job| job.runs() && which(job))
+            .for_each(|job| job.state = "CANCELED");
     }
 
     pub fn job(&mut self, id: &str) -> Option<&mut Job> {
@@ -99,11 +110,15 @@ impl Flink {
 
     /// `None` if it fails.
     pub fn savepoint(&mut self, id: &str, stops: bool, format: &str) -> Option<String> {
-        if let Some(job) = self.job(id).filter(|job| job.fault == "native-only" && format != "NATIVE") {
+        if let Some(job) = self
+            .job(id)
+            .filter(|job| job.fault == "native-only" && format != "NATIVE")
+        {
             job.has_failed_over = true;
             return None;
         }
-        let fails = |job: &Job| job.fault == "savepoint-fails" || (stops && job.fault == "stop-fails");
+        let fails =
+            |job: &Job| job.fault == "savepoint-fails" || (stops && job.fault == "stop-fails");
         let job = self.job(id).filter(|job| job.runs() && !fails(job))?;
         let path = format!(
             "file:/state/savepoints/savepoint-{}-{}",
@@ -119,7 +134,10 @@ impl Flink {
 
     /// Ends the jobs whose slow stop is through, whatever has become of the request.
     pub fn finish_stops(&mut self) {
-        let due = self.jobs.iter().filter(|job| job.runs() && job.stops_at.is_some_and(|time| time <= now()));
+        let due = self
+            .jobs
+            .iter()
+            .filter(|job| job.runs() && job.stops_at.is_some_and(|time| time <= now()));
         for id in due.map(|job| job.id.clone()).collect::<Vec<_>>() {
             self.savepoint(&id, true, "");
         }
@@ -132,13 +150,18 @@ impl Flink {
             ["config"] => return Some(json!({"flink-version": "1.20.3"})),
             ["jobs"] => return Some(json!({"jobs": []})),
             ["jobmanager", "config"] => {
-                let job =
-                    self.jobs.iter().rfind(|job| kubelet::ip(&format!("{}-jobmanager", job.name)) == host);
+                let job = self
+                    .jobs
+                    .iter()
+                    .rfind(|job| kubelet::ip(&format!("{}-jobmanager", job.name)) == host);
                 let own = job
                     .iter()
                     .flat_map(|job| &job.config)
                     .filter(|(key, _)| !key.starts_with("kubernetes.operator"));
-                return Some(own.map(|(key, value)| json!({"key": key, "value": value})).collect());
+                return Some(
+                    own.map(|(key, value)| json!({"key": key, "value": value}))
+                        .collect(),
+                );
             }
             ["jobs", id, ..] => id,
             _ => return None,
@@ -146,10 +169,14 @@ impl Flink {
         let job = self.job(id)?;
         let has_failed_over = job.has_failed_over || (job.is_flaky && now() > job.started + 300);
         // The adaptive scheduler restarts the tasks too.
-        let has_restarted = has_failed_over || (job.fault == "rescales" && now() > job.started + 300);
+        let has_restarted =
+            has_failed_over || (job.fault == "rescales" && now() > job.started + 300);
         // Flink caches what it tells of a job.
-        let state =
-            if job.fault == "details-lag" && now() < job.ended + 2000 { "RUNNING" } else { job.state };
+        let state = if job.fault == "details-lag" && now() < job.ended + 2000 {
+            "RUNNING"
+        } else {
+            job.state
+        };
         let tasks = json!({"RUNNING": 1, "INITIALIZING": u8::from(job.fault == "half-restored")});
         Some(match parts[2..] {
             [] => json!({
@@ -164,11 +191,19 @@ impl Flink {
             }
             ["checkpoints"] => {
                 let lags = job.fault == "statistics-lag" && now() < job.ended + 2000;
-                let savepoint = job.savepoints.iter().enumerate().nth_back(lags.into()).map(|(id, path)| {
-                    let kind =
-                        if job.stopped_at.as_ref() == Some(path) { "SYNC_SAVEPOINT" } else { "SAVEPOINT" };
-                    json!({"id": id, "external_path": path, "checkpoint_type": kind})
-                });
+                let savepoint =
+                    job.savepoints
+                        .iter()
+                        .enumerate()
+                        .nth_back(lags.into())
+                        .map(|(id, path)| {
+                            let kind = if job.stopped_at.as_ref() == Some(path) {
+                                "SYNC_SAVEPOINT"
+                            } else {
+                                "SAVEPOINT"
+                            };
+                            json!({"id": id, "external_path": path, "checkpoint_type": kind})
+                        });
                 let saving = job
                     .stops_at
                     .filter(|_| job.runs())

@@ -12,10 +12,19 @@ use crate::fixtures::patched;
 
 impl Operator<'_> {
     pub(super) async fn flink_clusters(&self) -> flink_api::Result<()> {
-        let clusters =
-            self.api.list(&Address::new("flinkoperator.k8s.io/v1beta1", "flinkclusters"), Query::ALL).await?;
-        self.flink().cancel(|job| clusters.iter().all(|cluster| cluster.uid() != job.owner));
-        for cluster in clusters.iter().filter(|it| it["metadata"]["deletionTimestamp"].is_null()) {
+        let clusters = self
+            .api
+            .list(
+                &Address::new("flinkoperator.k8s.io/v1beta1", "flinkclusters"),
+                Query::ALL,
+            )
+            .await?;
+        self.flink()
+            .cancel(|job| clusters.iter().all(|cluster| cluster.uid() != job.owner));
+        for cluster in clusters
+            .iter()
+            .filter(|it| it["metadata"]["deletionTimestamp"].is_null())
+        {
             self.reconcile_cluster(cluster).await?;
         }
         Ok(())
@@ -23,20 +32,28 @@ impl Operator<'_> {
 
     async fn reconcile_cluster(&self, cluster: &Value) -> flink_api::Result<()> {
         let (spec, job) = (&cluster["spec"], &cluster["status"]["components"]["job"]);
-        let revision = digest(&patched(spec, json!({"job": {"restartPolicy": null, "cleanupPolicy": null}})));
+        let revision = digest(&patched(
+            spec,
+            json!({"job": {"restartPolicy": null, "cleanupPolicy": null}}),
+        ));
         let runs = self.flink().job(job.text(&["id"])).is_some_and(|started| {
-            cluster.annotation("test/fault").clone_into(&mut started.fault);
+            cluster
+                .annotation("test/fault")
+                .clone_into(&mut started.fault);
             started.runs()
         });
         if cluster.annotation("test/fault") == "operator-stuck" {
             return Ok(());
         }
         // As 0.6.0 does on a conflict: write the status that it had derived before.
-        let overwrites =
-            cluster.annotation("test/fault") == "overwrites-status" && job["restartCount"].is_null();
+        let overwrites = cluster.annotation("test/fault") == "overwrites-status"
+            && job["restartCount"].is_null();
         if overwrites && job["finalSavepoint"] == true {
-            let stale = json!({"finalSavepoint": null, "savepointLocation": null, "restartCount": 1});
-            return self.write_status(cluster, json!({"components": {"job": stale}})).await;
+            let stale =
+                json!({"finalSavepoint": null, "savepointLocation": null, "restartCount": 1});
+            return self
+                .write_status(cluster, json!({"components": {"job": stale}}))
+                .await;
         }
         let from = spec["job"]["fromSavepoint"].as_str();
         let is_edited = cluster["status"]["revision"]["currentRevision"] != revision;
@@ -44,8 +61,11 @@ impl Operator<'_> {
             _ if !is_edited
                 || !(job.is_null() || runs || from.is_some() || job["finalSavepoint"] == true) =>
             {
-                let state =
-                    if runs || job["state"] != "Running" { &job["state"] } else { &json!("Succeeded") };
+                let state = if runs || job["state"] != "Running" {
+                    &job["state"]
+                } else {
+                    &json!("Succeeded")
+                };
                 return self.write_status(cluster, json!({"revision": {"nextRevision": revision}, "components": {"job": {"state": state}}})).await;
             }
             // As 0.3.8 to 0.5.9 do when their savepoint is slow: cancel, and go on from whatever was recorded.
@@ -55,7 +75,11 @@ impl Operator<'_> {
         // The real one replaces the StatefulSets before it submits, and an edit in that time joins the same start.
         if job["finalSavepoint"] == true {
             tokio::time::sleep(std::time::Duration::from_millis(400)).await;
-            let now = self.api.get(&crate::fixtures::address(cluster)).await?.unwrap_or_default();
+            let now = self
+                .api
+                .get(&crate::fixtures::address(cluster))
+                .await?
+                .unwrap_or_default();
             if now["metadata"]["generation"] != cluster["metadata"]["generation"] {
                 return Ok(());
             }
@@ -68,7 +92,14 @@ impl Operator<'_> {
         .await?;
         let image = spec.text(&["image", "name"]);
         let id = (!image.contains("missing") && !self.is_clumsy)
-            .then(|| self.flink().start(cluster, image, savepoint, configuration(&Config::new(), cluster)))
+            .then(|| {
+                self.flink().start(
+                    cluster,
+                    image,
+                    savepoint,
+                    configuration(&Config::new(), cluster),
+                )
+            })
             .flatten();
         let mut components = json!({"job": {"state": if id.is_some() { "Running" } else { "DeployFailed" }, "id": id, "finalSavepoint": null, "fromSavepoint": savepoint}});
         let ready = json!({"name": cluster.name(), "state": "Ready"});
@@ -79,7 +110,10 @@ impl Operator<'_> {
                 json!({"jobManager": counted, "taskManager": patched(&counted, json!({"selector": ""}))})
             }
         };
-        for parts in [parts, json!({"configMap": ready, "jobManagerService": ready})] {
+        for parts in [
+            parts,
+            json!({"configMap": ready, "jobManagerService": ready}),
+        ] {
             json_patch::merge(&mut components, &parts);
         }
         self.write_status(cluster, json!({"state": "Running", "revision": {"currentRevision": revision, "nextRevision": revision}, "components": components})).await

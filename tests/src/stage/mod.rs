@@ -59,7 +59,11 @@ impl Stage {
         cluster.store(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "stage"}}));
         let identity = Identity::issue(&[validator::HOST.to_owned()], flink::now() as i64 / 1000);
         let identity = identity.expect("a certificate can be made");
-        let world = Arc::new(World { flink: Mutex::default(), validator: Mutex::default(), identity });
+        let world = Arc::new(World {
+            flink: Mutex::default(),
+            validator: Mutex::default(),
+            identity,
+        });
         let (api, played) = (cluster.api.as_manager("operator"), world.clone());
         let play = async move {
             let mut started = HashMap::new();
@@ -70,7 +74,10 @@ impl Stage {
             }
         };
         let network = network::serve(cluster.path("pods.sock"), world.clone());
-        Self { tasks: [RUNTIME.spawn(play), RUNTIME.spawn(network)], world }
+        Self {
+            tasks: [RUNTIME.spawn(play), RUNTIME.spawn(network)],
+            world,
+        }
     }
 
     /// Starts a cluster in which `release` is installed and runs `jobs`.
@@ -86,19 +93,28 @@ impl Stage {
     /// Applies `jobs`, and waits until they run and their Flink can be reached.
     pub fn run(&self, cluster: &Cluster, jobs: &[Value]) {
         for job in jobs {
-            cluster.submit(&["apply"], std::slice::from_ref(job)).exits(0);
+            cluster
+                .submit(&["apply"], std::slice::from_ref(job))
+                .exits(0);
         }
         for job in jobs {
             eventually("the job runs", || {
-                flink_engine::operators::Job::of(&cluster.get(&fixtures::address(job))).is_some_and(|job| {
-                    let service = Address::core("services")
-                        .within(&job.address.namespace)
-                        .named(&format!("{}:8081", job.rest.service));
-                    job.state == flink_engine::operators::State::Running
-                        && cluster
-                            .call(cluster.api.get_path(&format!("{}/proxy/config", service.url()), "look"))
-                            .is_ok()
-                })
+                flink_engine::operators::Job::of(&cluster.get(&fixtures::address(job))).is_some_and(
+                    |job| {
+                        let service = Address::core("services")
+                            .within(&job.address.namespace)
+                            .named(&format!("{}:8081", job.rest.service));
+                        job.state == flink_engine::operators::State::Running
+                            && cluster
+                                .call(
+                                    cluster.api.get_path(
+                                        &format!("{}/proxy/config", service.url()),
+                                        "look",
+                                    ),
+                                )
+                                .is_ok()
+                    },
+                )
             });
         }
     }
@@ -109,35 +125,55 @@ impl Stage {
 
     /// The names of the objects whose job runs in Flink.
     pub fn running_jobs(&self) -> Vec<String> {
-        self.flink().jobs.iter().filter(|job| job.runs()).map(|job| job.name.clone()).collect()
+        self.flink()
+            .jobs
+            .iter()
+            .filter(|job| job.runs())
+            .map(|job| job.name.clone())
+            .collect()
     }
 
     /// Forgets every start so far.
     pub fn forget(&self) {
-        self.flink()
-            .jobs
-            .iter_mut()
-            .for_each(|job| (job.name, job.state, job.stopped_at) = (String::new(), "CANCELED", None));
+        self.flink().jobs.iter_mut().for_each(|job| {
+            (job.name, job.state, job.stopped_at) = (String::new(), "CANCELED", None)
+        });
     }
 
     /// How often the job of this object has been started.
     pub fn starts(&self, name: &str) -> usize {
-        self.flink().jobs.iter().filter(|job| job.name == name).count()
+        self.flink()
+            .jobs
+            .iter()
+            .filter(|job| job.name == name)
+            .count()
     }
 
     /// The configuration of each start of this object's job.
     pub fn configurations(&self, name: &str) -> Vec<Config> {
-        self.flink().jobs.iter().filter(|job| job.name == name).map(|job| job.config.clone()).collect()
+        self.flink()
+            .jobs
+            .iter()
+            .filter(|job| job.name == name)
+            .map(|job| job.config.clone())
+            .collect()
     }
 
     /// Whether any job was drained by its stop, or failed by a savepoint.
     pub fn has_harmed_a_job(&self) -> bool {
-        self.flink().jobs.iter().any(|job| job.was_drained || job.has_failed_over)
+        self.flink()
+            .jobs
+            .iter()
+            .any(|job| job.was_drained || job.has_failed_over)
     }
 
     /// Every savepoint at which a job was stopped.
     pub fn stops(&self) -> Vec<String> {
-        self.flink().jobs.iter().filter_map(|job| job.stopped_at.clone()).collect()
+        self.flink()
+            .jobs
+            .iter()
+            .filter_map(|job| job.stopped_at.clone())
+            .collect()
     }
 
     /// Asserts that every start of this job but the first was from where an earlier one was stopped, never twice
@@ -154,7 +190,10 @@ impl Stage {
             );
             latest = start.stopped_at.clone().or(latest);
         }
-        assert!(starts.last().is_some_and(|last| last.runs()), "{name} does not run: {starts:#?}");
+        assert!(
+            starts.last().is_some_and(|last| last.runs()),
+            "{name} does not run: {starts:#?}"
+        );
     }
 }
 
@@ -172,7 +211,8 @@ async fn round(
 ) -> flink_api::Result<()> {
     let pods = api.list(&Address::core("pods"), Query::ALL).await?;
     let is_ready = |pod: &&Value| {
-        pod.label("name") == "flink-operator" && pod["status"]["containerStatuses"][0]["ready"] == true
+        pod.label("name") == "flink-operator"
+            && pod["status"]["containerStatuses"][0]["ready"] == true
     };
     let running: Vec<_> = pods.iter().filter(is_ready).collect();
     if running.is_empty() {
@@ -180,15 +220,22 @@ async fn round(
     }
     kubelet::run(api, &pods).await?;
     for pod in running {
-        let (name, tag) = pod["spec"]["containers"][0].text(&["image"]).split_once(':').unwrap_or_default();
+        let (name, tag) = pod["spec"]["containers"][0]
+            .text(&["image"])
+            .split_once(':')
+            .unwrap_or_default();
         let Ok(release) = tag.parse() else { continue };
         let is_new = !started.contains_key(pod.uid());
         if is_new {
-            started.insert(pod.uid().to_owned(), (Instant::now(), defaults(api, pod).await?));
+            started.insert(
+                pod.uid().to_owned(),
+                (Instant::now(), defaults(api, pod).await?),
+            );
         }
         let (since, defaults) = started[pod.uid()].clone();
         if pod.namespace() == "flink-operator" {
-            let answers_from = since + Duration::from_secs(if tag.contains("late") { 25 } else { 0 });
+            let answers_from =
+                since + Duration::from_secs(if tag.contains("late") { 25 } else { 0 });
             let admits_all = tag.contains("hookless");
             locked(&world.validator).replace(Validator {
                 release,
@@ -200,8 +247,13 @@ async fn round(
                 validator::register(api, &world.identity.ca).await?;
             }
         }
-        let operator =
-            Operator { api, flink: &world.flink, release, is_clumsy: tag.contains("clumsy"), defaults };
+        let operator = Operator {
+            api,
+            flink: &world.flink,
+            release,
+            is_clumsy: tag.contains("clumsy"),
+            defaults,
+        };
         if name.starts_with("spotify") {
             operator.flink_clusters().await?
         } else {
@@ -212,11 +264,17 @@ async fn round(
 }
 
 async fn defaults(api: &Api, pod: &Value) -> flink_api::Result<Config> {
-    let address = Address::core("configmaps").within(pod.namespace()).named("flink-operator-config");
+    let address = Address::core("configmaps")
+        .within(pod.namespace())
+        .named("flink-operator-config");
     let config_map = api.get(&address).await?.unwrap_or_default();
-    let lines =
-        config_map.text(&["data", "flink-conf.yaml"]).lines().filter_map(|line| line.split_once(": "));
-    Ok(lines.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+    let lines = config_map
+        .text(&["data", "flink-conf.yaml"])
+        .lines()
+        .filter_map(|line| line.split_once(": "));
+    Ok(lines
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .collect())
 }
 
 impl Operator<'_> {
@@ -225,24 +283,39 @@ impl Operator<'_> {
     }
 
     /// Replaces the JobManager's pod, and makes sure of its Service.
-    async fn new_manager(&self, owner: &Value, service: &str, mut labels: Value) -> flink_api::Result<()> {
-        let (pods, name) =
-            (Address::core("pods").within(owner.namespace()), format!("{}-jobmanager", owner.name()));
+    async fn new_manager(
+        &self,
+        owner: &Value,
+        service: &str,
+        mut labels: Value,
+    ) -> flink_api::Result<()> {
+        let (pods, name) = (
+            Address::core("pods").within(owner.namespace()),
+            format!("{}-jobmanager", owner.name()),
+        );
         let reference = fixtures::owner_reference(owner);
         labels["component"] = "jobmanager".into();
-        let metadata = |name: &str| json!({"name": name, "labels": labels, "ownerReferences": [reference]});
+        let metadata =
+            |name: &str| json!({"name": name, "labels": labels, "ownerReferences": [reference]});
         self.api.delete(&pods.clone().named(&name)).await?;
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata(&name), "spec": {"nodeName": "stage", "terminationGracePeriodSeconds": 0, "containers": [{"name": "flink", "image": "flink"}]}});
         self.api.create(&pods, &pod).await?;
         let object = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata(service), "spec": {"selector": labels, "ports": [{"port": 8081}]}});
-        let address = Address::core("services").within(owner.namespace()).named(service);
-        self.api.update(&address, |live| live.is_none().then(|| object.clone())).await.map(drop)
+        let address = Address::core("services")
+            .within(owner.namespace())
+            .named(service);
+        self.api
+            .update(&address, |live| live.is_none().then(|| object.clone()))
+            .await
+            .map(drop)
     }
 
     async fn write_status(&self, object: &Value, status: Value) -> flink_api::Result<()> {
         let changed = fixtures::patched(object, json!({"status": status}));
         if changed != *object {
-            self.api.patch_status(&fixtures::address(object), &json!({"status": status})).await?;
+            self.api
+                .patch_status(&fixtures::address(object), &json!({"status": status}))
+                .await?;
         }
         Ok(())
     }

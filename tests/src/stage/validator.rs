@@ -35,7 +35,10 @@ pub async fn register(api: &Api, ca: &str) -> flink_api::Result<()> {
     });
     let hooks = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": name}, "webhooks": [hook]});
     for object in [service, hooks] {
-        api.update(&address(&object), |live| live.is_none().then(|| object.clone())).await?;
+        api.update(&address(&object), |live| {
+            live.is_none().then(|| object.clone())
+        })
+        .await?;
     }
     Ok(())
 }
@@ -48,13 +51,17 @@ impl Validator {
         // Each answers with the status of its original.
         let (refusal, code) = match new.kind() {
             "FlinkCluster" => (spotify_refusal(old, new), 403),
-            _ => (self.unreadable(new).or_else(|| apache_refusal(self.release, &self.defaults, new)), 500),
+            _ => (
+                self.unreadable(new)
+                    .or_else(|| apache_refusal(self.release, &self.defaults, new)),
+                500,
+            ),
         };
         let refusal = refusal.filter(|_| !self.admits_all);
         let status = refusal.map(|message| json!({"code": code, "message": message}));
-        let response = json!({"uid": request["uid"], "allowed": status.is_none(), "status": status});
-        let review =
-            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+        let response =
+            json!({"uid": request["uid"], "allowed": status.is_none(), "status": status});
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
         (Instant::now() >= self.answers_from).then_some(review)
     }
 
@@ -62,8 +69,12 @@ impl Validator {
     fn unreadable(&self, object: &Value) -> Option<&'static str> {
         let known = ["apiVersion", "kind", "metadata", "spec", "status"];
         let record = object.at(&["status", "reconciliationStatus", "lastReconciledSpec"]);
-        let has_unknown_field = object.as_object()?.keys().any(|key| !known.contains(&key.as_str()));
-        let has_other_shape = !record.is_null() && record.is_string() != (self.release >= Numbered(1, 0, 0));
+        let has_unknown_field = object
+            .as_object()?
+            .keys()
+            .any(|key| !known.contains(&key.as_str()));
+        let has_other_shape =
+            !record.is_null() && record.is_string() != (self.release >= Numbered(1, 0, 0));
         (has_unknown_field || has_other_shape).then_some("Cannot deserialize the resource")
     }
 }
@@ -71,7 +82,8 @@ impl Validator {
 /// What Apache's webhook and its reconciler both refuse.
 pub fn apache_refusal(release: Release, defaults: &Config, object: &Value) -> Option<&'static str> {
     let (config, job) = (configuration(defaults, object), &object["spec"]["job"]);
-    let has_directory = object.kind() == "FlinkSessionJob" || config.contains_key("state.savepoints.dir");
+    let has_directory =
+        object.kind() == "FlinkSessionJob" || config.contains_key("state.savepoints.dir");
     let refusals = [
         (
             job["upgradeMode"] == "savepoint" && !has_directory,
@@ -87,7 +99,10 @@ pub fn apache_refusal(release: Release, defaults: &Config, object: &Value) -> Op
             "jarURI host resolves to a restricted address",
         ),
     ];
-    refusals.into_iter().find(|(applies, _)| *applies).map(|(_, message)| message)
+    refusals
+        .into_iter()
+        .find(|(applies, _)| *applies)
+        .map(|(_, message)| message)
 }
 
 fn spotify_refusal(old: &Value, new: &Value) -> Option<&'static str> {
@@ -96,12 +111,18 @@ fn spotify_refusal(old: &Value, new: &Value) -> Option<&'static str> {
     }
     let (job, status) = (&new["spec"]["job"], &old["status"]["components"]["job"]);
     let workers = |cluster: &Value| cluster["spec"]["taskManager"]["deploymentType"].clone();
-    let is_stopped =
-        matches!(status.text(&["state"]), "Succeeded" | "Cancelled" | "Failed" | "Lost" | "DeployFailed");
+    let is_stopped = matches!(
+        status.text(&["state"]),
+        "Succeeded" | "Cancelled" | "Failed" | "Lost" | "DeployFailed"
+    );
     let skips_savepoint = is_stopped || job["takeSavepointOnUpdate"] == false;
-    let is_ready = status.is_null() || status["finalSavepoint"] == true || job["fromSavepoint"].is_string();
+    let is_ready =
+        status.is_null() || status["finalSavepoint"] == true || job["fromSavepoint"].is_string();
     let refusals = [
-        (workers(old) != workers(new), "updating deploymentType is not allowed"),
+        (
+            workers(old) != workers(new),
+            "updating deploymentType is not allowed",
+        ),
         (
             old["spec"]["job"]["savepointsDir"].is_null(),
             "updating job is not allowed when spec.job.savepointsDir was not provided",
@@ -111,5 +132,8 @@ fn spotify_refusal(old: &Value, new: &Value) -> Option<&'static str> {
             "cannot update spec: taking savepoint is skipped but no up-to-date savepoint",
         ),
     ];
-    refusals.into_iter().find(|(applies, _)| *applies).map(|(_, message)| message)
+    refusals
+        .into_iter()
+        .find(|(applies, _)| *applies)
+        .map(|(_, message)| message)
 }

@@ -16,7 +16,11 @@ pub fn stop(view: &View<'_>, job: &Job) -> (Ticket, Value) {
         settings: json!({"state": view.job()["state"], "upgradeMode": view.job()["upgradeMode"]}),
         ..Ticket::default()
     };
-    let mode = if job.stateful { "savepoint" } else { "stateless" };
+    let mode = if job.stateful {
+        "savepoint"
+    } else {
+        "stateless"
+    };
     let mut spec = json!({"job": {"state": "suspended", "upgradeMode": mode}});
     for (key, value) in settings_for_stop(job) {
         ticket.configuration[key] = view.object["spec"]["flinkConfiguration"][key].clone();
@@ -73,8 +77,12 @@ pub fn may_serve_snapshots(job: &Job) -> bool {
 
 /// The generation that the status is about. Releases before 1.1 don't say.
 fn observed_generation(view: &View<'_>) -> Option<i64> {
-    let recorded = view.record().at(&["resource_metadata", "metadata", "generation"]);
-    view.object["status"]["observedGeneration"].as_i64().or(recorded.as_i64())
+    let recorded = view
+        .record()
+        .at(&["resource_metadata", "metadata", "generation"]);
+    view.object["status"]["observedGeneration"]
+        .as_i64()
+        .or(recorded.as_i64())
 }
 
 /// Whether the stop of `ticket` is done, and with which savepoint.
@@ -93,25 +101,34 @@ pub fn stopped(view: &View<'_>, ticket: &Ticket) -> Progress<Option<String>> {
         return Progress::Done(None);
     }
     // An unhealthy job is stopped from its last checkpoint instead, and newer releases cancel it.
-    if reconciled["upgradeMode"] != "savepoint" || !matches!(view.flink_state(), "FINISHED" | "SUSPENDED") {
+    if reconciled["upgradeMode"] != "savepoint"
+        || !matches!(view.flink_state(), "FINISHED" | "SUSPENDED")
+    {
         return Progress::Failed("the operator stopped the job without a savepoint".to_owned());
     }
-    match view.savepoint().filter(|path| !ticket.earlier.iter().any(|earlier| earlier == path)) {
+    match view
+        .savepoint()
+        .filter(|path| !ticket.earlier.iter().any(|earlier| earlier == path))
+    {
         Some(path) => Progress::Done(Some(path.to_owned())),
-        None => Progress::Failed("the job is stopped, but its status shows no new savepoint".to_owned()),
+        None => {
+            Progress::Failed("the job is stopped, but its status shows no new savepoint".to_owned())
+        }
     }
 }
 
 /// Whether the operator took the resume for no change, since it lost its record of the stop of `ticket`.
 pub fn forgot_stop(view: &View<'_>, ticket: &Ticket) -> Progress<bool> {
     // The stop was one edit and the resume another.
-    let is_behind =
-        ticket.generation > 0 && observed_generation(view).is_some_and(|it| it < ticket.generation + 2);
+    let is_behind = ticket.generation > 0
+        && observed_generation(view).is_some_and(|it| it < ticket.generation + 2);
     if is_behind || view.reconciled()["job"]["state"] == "suspended" {
         return waiting(view, "the operator has not resumed the job");
     }
     let is_same_job = view.object["status"]["jobStatus"]["jobId"] == *ticket.flink_id;
-    Progress::Done(is_same_job && view.is_settled() && matches!(view.flink_state(), "FINISHED" | "CANCELED"))
+    Progress::Done(
+        is_same_job && view.is_settled() && matches!(view.flink_state(), "FINISHED" | "CANCELED"),
+    )
 }
 
 /// Whether a stopped job still has the JobManager that a 1.x release left, beside which 0.1.0 never resumes it.
@@ -133,10 +150,18 @@ pub fn resumed(view: &View<'_>) -> Progress<String> {
         );
     }
     let is_current = has_acted && view.is_settled();
-    match (view.flink_state(), view.object.text(&["status", "jobManagerDeploymentStatus"])) {
+    match (
+        view.flink_state(),
+        view.object.text(&["status", "jobManagerDeploymentStatus"]),
+    ) {
         ("RUNNING", _) if is_current && !id.is_empty() => Progress::Done(id.to_owned()),
         // Flink makes the JobManager's ConfigMap after its pod, so a first mount often fails.
-        (_, "ERROR") if view.object.text(&["status", "error"]).contains("MountVolume") => {
+        (_, "ERROR")
+            if view
+                .object
+                .text(&["status", "error"])
+                .contains("MountVolume") =>
+        {
             waiting(view, "a volume is not mounted")
         }
         ("FAILED", _) | (_, "ERROR") if is_current => {
@@ -149,7 +174,14 @@ pub fn resumed(view: &View<'_>) -> Progress<String> {
 /// `status.error` may be old and may quote the spec, so it is only pointed to.
 fn waiting<T>(view: &View<'_>, what: &str) -> Progress<T> {
     let has_error = !view.object.text(&["status", "error"]).is_empty();
-    Progress::Waiting(format!("{what}{}", if has_error { "; see its .status.error" } else { "" }))
+    Progress::Waiting(format!(
+        "{what}{}",
+        if has_error {
+            "; see its .status.error"
+        } else {
+            ""
+        }
+    ))
 }
 
 /// A FlinkStateSnapshot that asks for a savepoint which outlives it.
@@ -168,9 +200,14 @@ pub fn snapshot(job: &Job, name: &str) -> Value {
 
 /// Whether a FlinkStateSnapshot has its savepoint.
 pub fn snapshot_taken(snapshot: &Value) -> Progress<String> {
-    match (snapshot.text(&["status", "state"]), snapshot.text(&["status", "path"])) {
+    match (
+        snapshot.text(&["status", "state"]),
+        snapshot.text(&["status", "path"]),
+    ) {
         ("COMPLETED", path) if !path.is_empty() => Progress::Done(path.to_owned()),
-        (state @ ("FAILED" | "ABANDONED"), _) => Progress::Failed(format!("{} is {state}", snapshot.title())),
+        (state @ ("FAILED" | "ABANDONED"), _) => {
+            Progress::Failed(format!("{} is {state}", snapshot.title()))
+        }
         _ => Progress::Waiting(format!("{} is not COMPLETED", snapshot.title())),
     }
 }
@@ -178,18 +215,24 @@ pub fn snapshot_taken(snapshot: &Value) -> Progress<String> {
 /// Whether the savepoint that `nonce` asked for is done. `earlier` is the last savepoint before the request.
 pub fn nonce_served(view: &View<'_>, nonce: i64, earlier: &str) -> Progress<String> {
     let info = view.object.at(&["status", "jobStatus", "savepointInfo"]);
-    let entries = || std::iter::once(&info["lastSavepoint"]).chain(info.list(&["savepointHistory"]));
+    let entries =
+        || std::iter::once(&info["lastSavepoint"]).chain(info.list(&["savepointHistory"]));
     if let Some(entry) = entries().find(|entry| entry["triggerNonce"] == nonce) {
         return Progress::Done(entry.text(&["location"]).to_owned());
     }
-    if view.reconciled()["job"]["savepointTriggerNonce"] != nonce || !info.text(&["triggerId"]).is_empty() {
+    if view.reconciled()["job"]["savepointTriggerNonce"] != nonce
+        || !info.text(&["triggerId"]).is_empty()
+    {
         return waiting(view, "the operator has not taken the savepoint");
     }
     // Before 1.3, entries carry no nonce; before 1.1, no trigger type either.
     let last = &info["lastSavepoint"];
-    let is_ours = last.get("formatType").is_none() && matches!(last.text(&["triggerType"]), "MANUAL" | "");
+    let is_ours =
+        last.get("formatType").is_none() && matches!(last.text(&["triggerType"]), "MANUAL" | "");
     match last.text(&["location"]) {
         path if is_ours && !path.is_empty() && path != earlier => Progress::Done(path.to_owned()),
-        _ => Progress::Failed("the operator gave up on the savepoint; see the job's events".to_owned()),
+        _ => Progress::Failed(
+            "the operator gave up on the savepoint; see the job's events".to_owned(),
+        ),
     }
 }

@@ -14,34 +14,55 @@ const FOR_NAMESPACE: &str = "kubernetes.operator.default-configuration.namespace
 const FOR_VERSION: &str = "kubernetes.operator.default-configuration.flink-version.";
 
 fn variable<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
-    container.list(&["env"]).iter().rfind(|variable| variable["name"] == name)?["value"].as_str()
+    container
+        .list(&["env"])
+        .iter()
+        .rfind(|variable| variable["name"] == name)?["value"]
+        .as_str()
 }
 
 /// The volumes that hold the configuration, weakest first. Null stands for one that is no ConfigMap.
 pub(in crate::operators) fn volumes(pod: &Value, container: &Value) -> Vec<Value> {
     let volume_at = |folder: &str| {
-        let is_there =
-            |mount: &&Value| mount.text(&["mountPath"]).trim_end_matches('/') == folder.trim_end_matches('/');
+        let is_there = |mount: &&Value| {
+            mount.text(&["mountPath"]).trim_end_matches('/') == folder.trim_end_matches('/')
+        };
         let mount = container.list(&["volumeMounts"]).iter().find(is_there)?;
-        let volume = pod.list(&["volumes"]).iter().find(|volume| volume["name"] == mount["name"])?;
+        let volume = pod
+            .list(&["volumes"])
+            .iter()
+            .find(|volume| volume["name"] == mount["name"])?;
         Some(volume["configMap"].clone())
     };
-    let folders =
-        ["FLINK_CONF_DIR", "CONF_OVERRIDE_DIR"].into_iter().filter_map(|name| variable(container, name));
-    folders.map(|folder| volume_at(folder).unwrap_or_default()).collect()
+    let folders = ["FLINK_CONF_DIR", "CONF_OVERRIDE_DIR"]
+        .into_iter()
+        .filter_map(|name| variable(container, name));
+    folders
+        .map(|folder| volume_at(folder).unwrap_or_default())
+        .collect()
 }
 
 /// What the operator reads from `volume`. Flink takes the legacy file if both are there.
 pub(in crate::operators) fn read(volume: &Value, config_map: &Value) -> Option<Flat> {
     let file = |name: &str| match volume.list(&["items"]) {
         [] => config_map["data"][name].as_str(),
-        items => config_map["data"][items.iter().find(|item| item["path"] == name)?.text(&["key"])].as_str(),
+        items => config_map["data"][items
+            .iter()
+            .find(|item| item["path"] == name)?
+            .text(&["key"])]
+        .as_str(),
     };
     if let Some(legacy) = file("flink-conf.yaml") {
         return Some(legacy.lines().filter_map(legacy_setting).collect());
     }
-    let documents = manifest::documents::<Value>("config.yaml", file("config.yaml")?.as_bytes()).ok()?;
-    Some(documents.first().map(|(config, _)| flatten(config)).unwrap_or_default())
+    let documents =
+        manifest::documents::<Value>("config.yaml", file("config.yaml")?.as_bytes()).ok()?;
+    Some(
+        documents
+            .first()
+            .map(|(config, _)| flatten(config))
+            .unwrap_or_default(),
+    )
 }
 
 /// The legacy file only looks like YAML.
@@ -56,26 +77,40 @@ pub(in crate::operators) fn watch_of(container: &Value) -> Watch {
     let listed = ["WATCH_NAMESPACES", "FLINK_OPERATOR_WATCH_NAMESPACES"]
         .iter()
         .find_map(|name| variable(container, name));
-    Watch { namespaces: names_in(listed.unwrap_or_default()), labels: String::new() }
+    Watch {
+        namespaces: names_in(listed.unwrap_or_default()),
+        labels: String::new(),
+    }
 }
 
 /// Adds what its configuration says. The environment wins.
 pub(in crate::operators) fn narrow(watch: &mut Watch, config: &Flat) {
-    if let Some(listed) =
-        config.get("kubernetes.operator.watched.namespaces").filter(|_| watch.namespaces.is_empty())
+    if let Some(listed) = config
+        .get("kubernetes.operator.watched.namespaces")
+        .filter(|_| watch.namespaces.is_empty())
     {
         watch.namespaces = names_in(listed);
     }
-    watch.labels = config.get("kubernetes.operator.label.selector").cloned().unwrap_or_default();
+    watch.labels = config
+        .get("kubernetes.operator.label.selector")
+        .cloned()
+        .unwrap_or_default();
 }
 
 fn names_in(list: &str) -> Vec<String> {
     let names = list.split([',', ';']).map(str::trim);
-    names.filter(|name| !matches!(*name, "" | "JOSDK_ALL_NAMESPACES")).map(str::to_owned).collect()
+    names
+        .filter(|name| !matches!(*name, "" | "JOSDK_ALL_NAMESPACES"))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// The defaults of a job: the plain keys, then its namespace's, then those of each Flink version up to its own.
-pub(in crate::operators) fn of_job(config: &Flat, namespace: &str, version: Option<(u32, u32)>) -> Flat {
+pub(in crate::operators) fn of_job(
+    config: &Flat,
+    namespace: &str,
+    version: Option<(u32, u32)>,
+) -> Flat {
     let mut defaults = decisive(config);
     let own_namespace = format!("{FOR_NAMESPACE}{namespace}.");
     let mut by_version = BTreeMap::<_, Flat>::new();
@@ -83,14 +118,19 @@ pub(in crate::operators) fn of_job(config: &Flat, namespace: &str, version: Opti
         if let Some(key) = key.strip_prefix(&own_namespace) {
             defaults.insert(key.to_owned(), value.clone());
         }
-        let Some((versions, key)) = key.strip_prefix(FOR_VERSION).and_then(|rest| rest.split_once('.'))
+        let Some((versions, key)) = key
+            .strip_prefix(FOR_VERSION)
+            .and_then(|rest| rest.split_once('.'))
         else {
             continue;
         };
         let is_exact = !versions.ends_with('+');
         let first = flink_version(versions.trim_end_matches('+'));
         if first.is_some() && (first == version || (!is_exact && first < version)) {
-            by_version.entry((first, is_exact)).or_default().insert(key.to_owned(), value.clone());
+            by_version
+                .entry((first, is_exact))
+                .or_default()
+                .insert(key.to_owned(), value.clone());
         }
     }
     defaults.extend(by_version.into_values().flatten());

@@ -12,7 +12,9 @@ use serde_json::Value;
 
 pub(super) use self::releases::TABLE;
 use super::job::filled;
-use super::settings::{Flat, HA_TYPE, REST_PORT, REST_TLS, SAVEPOINT_DIR, Settings, decisive, flatten};
+use super::settings::{
+    Flat, HA_TYPE, REST_PORT, REST_TLS, SAVEPOINT_DIR, Settings, decisive, flatten,
+};
 use super::{Job, Kind, Role, State};
 use crate::object::{Object, remove_nulls};
 use crate::partial::{Partial, Reach};
@@ -25,14 +27,21 @@ pub const CANARY: &str = "flink.apache.org/canary";
 static NO_SETTINGS: Settings = Settings::NONE;
 static RECORD: LazyLock<Reach> = LazyLock::new(|| {
     let spec = Reach::only(&[&["job"], &["restartNonce"], &["flinkConfiguration"]]);
-    Reach::only(&[&["resource_metadata"]]).or(&spec).or(&spec.below(&["spec"]))
+    Reach::only(&[&["resource_metadata"]])
+        .or(&spec)
+        .or(&spec.below(&["spec"]))
 });
 
 pub(super) fn runs_in(container: &Value) -> bool {
-    let has_name = container.list(&["env"]).iter().any(|variable| variable["name"] == "OPERATOR_NAME");
+    let has_name = container
+        .list(&["env"])
+        .iter()
+        .any(|variable| variable["name"] == "OPERATOR_NAME");
     let words = [container.texts(&["command"]), container.texts(&["args"])].concat();
     words.contains(&"operator")
-        && (container.text(&["image"]).contains("flink-kubernetes-operator")
+        && (container
+            .text(&["image"])
+            .contains("flink-kubernetes-operator")
             || (has_name && words.contains(&"/docker-entrypoint.sh")))
 }
 
@@ -53,7 +62,12 @@ impl<'a> View<'a> {
 
     /// A view of `object` that has from `inherited` what its spec leaves open.
     pub fn over(object: &'a Value, inherited: &'a Settings) -> Self {
-        Self { object, reconciled: OnceCell::new(), config: OnceCell::new(), inherited }
+        Self {
+            object,
+            reconciled: OnceCell::new(),
+            config: OnceCell::new(),
+            inherited,
+        }
     }
 
     /// A view of another object in the same surroundings.
@@ -72,7 +86,10 @@ impl<'a> View<'a> {
     /// What we read of `lastReconciledSpec`, in whichever of its shapes it has.
     pub(crate) fn record(&self) -> &Value {
         self.reconciled.get_or_init(|| {
-            match self.object.at(&["status", "reconciliationStatus", "lastReconciledSpec"]) {
+            match self
+                .object
+                .at(&["status", "reconciliationStatus", "lastReconciledSpec"])
+            {
                 Value::String(text) => Partial::parse(text, &RECORD).unwrap_or_default().value,
                 other => other.clone(),
             }
@@ -87,7 +104,10 @@ impl<'a> View<'a> {
     fn flat(&self) -> &Flat {
         self.config.get_or_init(|| {
             let spec = &self.object["spec"];
-            flatten(spec.get("flinkConfiguration").unwrap_or(&spec["flinkProperties"]))
+            flatten(
+                spec.get("flinkConfiguration")
+                    .unwrap_or(&spec["flinkProperties"]),
+            )
         })
     }
 
@@ -102,7 +122,8 @@ impl<'a> View<'a> {
 
     /// Whether the setting has this value, in any case of letters.
     pub fn config_is(&self, keys: &[&str], value: &str) -> bool {
-        self.config(keys).is_some_and(|found| found.eq_ignore_ascii_case(value))
+        self.config(keys)
+            .is_some_and(|found| found.eq_ignore_ascii_case(value))
     }
 
     /// The value that the spec itself gives the setting.
@@ -123,19 +144,27 @@ impl<'a> View<'a> {
 
     /// The spec that runs in place of one that was rolled back.
     pub fn stable_spec(&self) -> Option<Value> {
-        let record = self.object.text(&["status", "reconciliationStatus", "lastStableSpec"]);
-        let mut record: Value = serde_json::from_str(record).ok().filter(|_| self.is_rolled_back())?;
+        let record = self
+            .object
+            .text(&["status", "reconciliationStatus", "lastStableSpec"]);
+        let mut record: Value = serde_json::from_str(record)
+            .ok()
+            .filter(|_| self.is_rolled_back())?;
         remove_nulls(&mut record);
         Some(record.get_mut("spec")?.take())
     }
 
     /// Whether the job is to keep its state. An absent mode means that it isn't.
     pub fn is_stateful(&self) -> bool {
-        matches!(self.job().text(&["upgradeMode"]), "savepoint" | "last-state")
+        matches!(
+            self.job().text(&["upgradeMode"]),
+            "savepoint" | "last-state"
+        )
     }
 
     pub(crate) fn has_ha(&self) -> bool {
-        self.config(&HA_TYPE).is_some_and(|kind| !kind.eq_ignore_ascii_case("none"))
+        self.config(&HA_TYPE)
+            .is_some_and(|kind| !kind.eq_ignore_ascii_case("none"))
     }
 
     /// Whether the operator has deployed the last spec that it saw.
@@ -152,9 +181,12 @@ impl<'a> View<'a> {
     /// The savepoints in status: first the one that 1.10 and later restore from, then the one that earlier ones do.
     pub fn savepoints(&self) -> impl Iterator<Item = &'a str> {
         let status = self.object.at(&["status", "jobStatus"]);
-        [status.text(&["upgradeSavepointPath"]), status.text(&["savepointInfo", "lastSavepoint", "location"])]
-            .into_iter()
-            .filter(|path| !path.is_empty())
+        [
+            status.text(&["upgradeSavepointPath"]),
+            status.text(&["savepointInfo", "lastSavepoint", "location"]),
+        ]
+        .into_iter()
+        .filter(|path| !path.is_empty())
     }
 
     /// The savepoint that a resume would start from.
@@ -165,15 +197,25 @@ impl<'a> View<'a> {
     fn state(&self) -> State {
         let is_suspended = |spec: &Value| spec["job"]["state"] == "suspended";
         let manager = self.object.text(&["status", "jobManagerDeploymentStatus"]);
-        let progress = self.object.text(&["status", "reconciliationStatus", "state"]);
+        let progress = self
+            .object
+            .text(&["status", "reconciliationStatus", "state"]);
         let unhealthy = |what: &str, how: &str| {
-            State::Unhealthy(format!("{what} {}", if how.is_empty() { "unknown" } else { how }))
+            State::Unhealthy(format!(
+                "{what} {}",
+                if how.is_empty() { "unknown" } else { how }
+            ))
         };
-        let (wants_stop, is_stopped) = (is_suspended(&self.object["spec"]), is_suspended(self.reconciled()));
+        let (wants_stop, is_stopped) = (
+            is_suspended(&self.object["spec"]),
+            is_suspended(self.reconciled()),
+        );
         match (self.job().is_object(), self.flink_state()) {
             _ if self.reconciled().is_null() && self.flink_state().is_empty() => State::New,
             _ if wants_stop && is_stopped && progress != "ROLLING_BACK" => State::Stopped,
-            _ if !(self.is_settled() || self.is_rolled_back()) => unhealthy("reconciliation", progress),
+            _ if !(self.is_settled() || self.is_rolled_back()) => {
+                unhealthy("reconciliation", progress)
+            }
             _ if wants_stop != is_stopped => State::Unhealthy("an edit is pending".to_owned()),
             (false, _) if manager == "READY" => State::Running,
             (false, _) => unhealthy("JobManager", manager),
@@ -213,6 +255,10 @@ pub(super) fn describe(view: &View<'_>, job: &mut Job) {
 
 pub(super) fn follow_settings(job: &mut Job) {
     job.savepoint_dir = job.settings.get(&SAVEPOINT_DIR).map(str::to_owned);
-    job.rest.port = job.settings.get(&REST_PORT).and_then(|port| port.parse().ok()).unwrap_or(job.rest.port);
+    job.rest.port = job
+        .settings
+        .get(&REST_PORT)
+        .and_then(|port| port.parse().ok())
+        .unwrap_or(job.rest.port);
     job.rest.tls = job.settings.is(&REST_TLS, "true");
 }

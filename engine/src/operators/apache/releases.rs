@@ -23,16 +23,25 @@ pub(in crate::operators) static TABLE: Table = Table {
     newest: one(15),
     repositories: &["apache/flink-kubernetes-operator"],
     has_number: |release| {
-        matches!(release, Numbered(0, 1, 0) | Numbered(1, _, 0) | Numbered(1, 0 | 3 | 6 | 12, 1))
+        matches!(
+            release,
+            Numbered(0, 1, 0) | Numbered(1, _, 0) | Numbered(1, 0 | 3 | 6 | 12, 1)
+        )
     },
     marks: &[
         (Numbered(0, 1, 0), Mark::Version("v1alpha1")),
         (one(0), Mark::Version("v1beta1")),
         (one(1), Mark::Field(".spec.taskManager.replicas")),
         (one(2), Mark::Field(".spec.mode")),
-        (one(3), Mark::Field(".status.jobStatus.savepointInfo.formatType")),
+        (
+            one(3),
+            Mark::Field(".status.jobStatus.savepointInfo.formatType"),
+        ),
         (one(4), Mark::Entry(".spec.flinkVersion", "v1_17")),
-        (one(5), Mark::Field(".spec.jobManager.resource.ephemeralStorage")),
+        (
+            one(5),
+            Mark::Field(".spec.jobManager.resource.ephemeralStorage"),
+        ),
         (one(6), Mark::Entry(".spec.flinkVersion", "v1_18")),
         (one(7), Mark::Entry(".spec.flinkVersion", "v1_19")),
         (one(8), Mark::Field(".spec.job.savepointRedeployNonce")),
@@ -264,8 +273,16 @@ fn is_deployment(job: &View<'_>) -> bool {
 
 /// Names are not resolved here, so a private address behind a public-looking name is missed.
 fn is_restricted(jar: &str) -> bool {
-    let Some((scheme, rest)) = jar.split_once("://") else { return !jar.is_empty() };
-    let authority = rest.split('/').next().unwrap_or_default().rsplit('@').next().unwrap_or_default();
+    let Some((scheme, rest)) = jar.split_once("://") else {
+        return !jar.is_empty();
+    };
+    let authority = rest
+        .split('/')
+        .next()
+        .unwrap_or_default()
+        .rsplit('@')
+        .next()
+        .unwrap_or_default();
     let host = authority
         .strip_prefix('[')
         .map_or(authority.split(':').next(), |it| it.split(']').next())
@@ -276,11 +293,15 @@ fn is_restricted(jar: &str) -> bool {
                 address.is_private() || address.is_loopback() || address.is_link_local()
             }
             Ok(IpAddr::V6(address)) => {
-                address.is_unique_local() || address.is_loopback() || address.is_unicast_link_local()
+                address.is_unique_local()
+                    || address.is_loopback()
+                    || address.is_unicast_link_local()
             }
             Err(_) => {
                 !host.contains('.')
-                    || [".svc", ".local", ".internal"].iter().any(|suffix| host.ends_with(suffix))
+                    || [".svc", ".local", ".internal"]
+                        .iter()
+                        .any(|suffix| host.ends_with(suffix))
             }
         }
 }

@@ -25,7 +25,8 @@ const MARK: [&str; 4] = ["spec", "job", "podAnnotations", RESTORED];
 /// None of them counts as an edit.
 pub fn stop(cluster: &Value, job: &Job) -> (Ticket, Value) {
     let spec = &cluster["spec"]["job"];
-    let own = json!({"restartPolicy": spec["restartPolicy"], "cleanupPolicy": spec["cleanupPolicy"]});
+    let own =
+        json!({"restartPolicy": spec["restartPolicy"], "cleanupPolicy": spec["cleanupPolicy"]});
     let ticket = Ticket {
         flink_id: job.flink_id.clone().unwrap_or_default(),
         generation: job.generation,
@@ -35,7 +36,10 @@ pub fn stop(cluster: &Value, job: &Job) -> (Ticket, Value) {
         ..Ticket::default()
     };
     let keep = json!({"afterJobSucceeds": "KeepCluster", "afterJobFails": "KeepCluster", "afterJobCancelled": "KeepCluster"});
-    (ticket, json!({"restartPolicy": "Never", "cleanupPolicy": keep}))
+    (
+        ticket,
+        json!({"restartPolicy": "Never", "cleanupPolicy": keep}),
+    )
 }
 
 /// A patch of the status that records `savepoint`. Until it is `released`, the operator won't restore from it.
@@ -50,10 +54,13 @@ pub fn record(savepoint: &str, released: bool) -> Value {
 /// The same again, if a resume still waits for it and it is gone: the operator writes stale statuses over newer ones.
 /// It holds only for `cluster` as read, since a final savepoint on a running job would rewind the next edit.
 pub fn record_again(cluster: &Value) -> Option<Value> {
-    let savepoint = Ticket::on(cluster).filter(|ticket| ticket.resumed_by.is_some())?.savepoint?;
+    let savepoint = Ticket::on(cluster)
+        .filter(|ticket| ticket.resumed_by.is_some())?
+        .savepoint?;
     let job = job_status(cluster);
     let is_recorded = job["finalSavepoint"] == true && job["savepointLocation"] == savepoint;
-    let runs_again = job["state"] == "Running" && same_savepoint(job.text(&["fromSavepoint"]), &savepoint);
+    let runs_again =
+        job["state"] == "Running" && same_savepoint(job.text(&["fromSavepoint"]), &savepoint);
     (is_updating(cluster) && !is_recorded && !runs_again).then(|| {
         let mut patch = record(&savepoint, true);
         patch["metadata"] = json!({"resourceVersion": cluster["metadata"]["resourceVersion"]});
@@ -69,13 +76,18 @@ pub fn skips_savepoints(cluster: &Value) -> bool {
 /// The name under which Flink keeps the cluster's HA data in ConfigMaps, if it does.
 pub fn ha_cluster_id(cluster: &Value) -> Option<String> {
     let view = View::new(cluster);
-    view.config(&["kubernetes.cluster-id"]).filter(|_| view.has_ha()).map(str::to_owned)
+    view.config(&["kubernetes.cluster-id"])
+        .filter(|_| view.has_ha())
+        .map(str::to_owned)
 }
 
 /// Whether the validator refuses to turn one spec into the other, so that the object must be made anew.
 pub fn needs_new_object(old: &Value, new: &Value) -> bool {
     let workers = |cluster: &Value| {
-        cluster["spec"]["taskManager"]["deploymentType"].as_str().unwrap_or("StatefulSet").to_owned()
+        cluster["spec"]["taskManager"]["deploymentType"]
+            .as_str()
+            .unwrap_or("StatefulSet")
+            .to_owned()
     };
     workers(old) != workers(new)
 }
@@ -112,11 +124,16 @@ pub fn was_skipped(cluster: &Value) -> bool {
 
 /// Whether the job runs again, and under which Flink ID.
 pub fn resumed(cluster: &Value) -> Progress<String> {
-    let asked_at = Ticket::on(cluster).map(|ticket| ticket.revision).filter(|revision| !revision.is_empty());
+    let asked_at = Ticket::on(cluster)
+        .map(|ticket| ticket.revision)
+        .filter(|revision| !revision.is_empty());
     if asked_at.as_deref() == Some(revision(cluster, "nextRevision")) {
         return Progress::Waiting("the status does not show a start from the savepoint".to_owned());
     }
-    match (job_status(cluster).text(&["state"]), job_status(cluster).text(&["id"])) {
+    match (
+        job_status(cluster).text(&["state"]),
+        job_status(cluster).text(&["id"]),
+    ) {
         ("Running", id) if !id.is_empty() => Progress::Done(id.to_owned()),
         (state @ ("DeployFailed" | "Failed" | "Lost"), _) if !is_updating(cluster) => {
             Progress::Failed(format!("the job could not start: its status says {state}"))

@@ -24,9 +24,13 @@ pub(super) fn runs_in(deployment: &Value, container: &Value) -> bool {
 pub(super) fn watch_of(container: &Value) -> Watch {
     let words = [container.texts(&["command"]), container.texts(&["args"])].concat();
     let mut words = words.into_iter().flat_map(|word| word.splitn(2, '='));
-    let namespace =
-        words.find(|word| word.trim_start_matches('-') == "watch-namespace").and_then(|_| words.next());
-    Watch { namespaces: Vec::from_iter(namespace.and_then(filled)), labels: String::new() }
+    let namespace = words
+        .find(|word| word.trim_start_matches('-') == "watch-namespace")
+        .and_then(|_| words.next());
+    Watch {
+        namespaces: Vec::from_iter(namespace.and_then(filled)),
+        labels: String::new(),
+    }
 }
 
 /// `status.components.job`.
@@ -36,20 +40,27 @@ pub fn job_status(cluster: &Value) -> &Value {
 
 /// Whether its pods get volumes that the operator deletes with their StatefulSet.
 pub fn has_claims(cluster: &Value) -> bool {
-    ["jobManager", "taskManager"]
-        .iter()
-        .any(|part| !cluster.list(&["spec", part, "volumeClaimTemplates"]).is_empty())
+    ["jobManager", "taskManager"].iter().any(|part| {
+        !cluster
+            .list(&["spec", part, "volumeClaimTemplates"])
+            .is_empty()
+    })
 }
 
 /// Whether `cluster` lacks the `flinkVersion` that `crd` demands. No rule can derive it.
 pub fn lacks_flink_version(cluster: &Value, crd: &Crd) -> bool {
-    let is_demanded = crd.storage().is_some_and(|version| version.declared(".spec.flinkVersion").is_some());
-    cluster.kind() == "FlinkCluster" && is_demanded && cluster.text(&["spec", "flinkVersion"]).is_empty()
+    let is_demanded = crd
+        .storage()
+        .is_some_and(|version| version.declared(".spec.flinkVersion").is_some());
+    cluster.kind() == "FlinkCluster"
+        && is_demanded
+        && cluster.text(&["spec", "flinkVersion"]).is_empty()
 }
 
 /// Whether `finding` is about a missing `flinkVersion`.
 pub fn is_about_flink_version(finding: &Finding) -> bool {
-    finding.crd.as_deref() == Some(&Kind::FlinkCluster.crd()) && finding.path() == ".spec.flinkVersion"
+    finding.crd.as_deref() == Some(&Kind::FlinkCluster.crd())
+        && finding.path() == ".spec.flinkVersion"
 }
 
 /// One of the revisions in the status, which early releases have at its top.
@@ -79,9 +90,14 @@ fn state(cluster: &Value, role: &Role) -> State {
         "Succeeded" | "Cancelled" | "Suspended" | "Stopped" => State::Stopped,
         _ if is_updating(cluster) => State::Unhealthy("an edit is pending".to_owned()),
         "Running" => State::Running,
-        other => {
-            State::Unhealthy(format!("{part} {}", if other.is_empty() { "not submitted" } else { other }))
-        }
+        other => State::Unhealthy(format!(
+            "{part} {}",
+            if other.is_empty() {
+                "not submitted"
+            } else {
+                other
+            }
+        )),
     }
 }
 
@@ -97,7 +113,9 @@ pub(super) fn describe(cluster: &Value, job: &mut Job) {
     job.last_savepoint = filled(status.text(&["savepointLocation"]));
     job.rest.service = format!("{}-jobmanager", cluster.name());
     let port = cluster.at(&["spec", "jobManager", "ports", "ui"]).as_u64();
-    job.rest.port = port.and_then(|port| port.try_into().ok()).unwrap_or(job.rest.port);
+    job.rest.port = port
+        .and_then(|port| port.try_into().ok())
+        .unwrap_or(job.rest.port);
     job.no_restart = match job.role {
         Role::Application if cluster.at(&["status", "control", "name"]) == "job-cancel" => {
             Some("the operator would cancel it again for the job-cancel in its status".to_owned())

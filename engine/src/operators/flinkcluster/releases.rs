@@ -32,14 +32,26 @@ pub(in crate::operators) static TABLE: Table = Table {
         (Gcp(6), Mark::Field(".spec.revisionHistoryLimit")),
         (Gcp(7), Mark::Field(".spec.envFrom")),
         (Gcp(8), Mark::Field(".spec.serviceAccountName")),
-        (STATEFUL_SETS, Mark::Field(".status.components.jobManagerStatefulSet")),
+        (
+            STATEFUL_SETS,
+            Mark::Field(".status.components.jobManagerStatefulSet"),
+        ),
         (LAST_OF_GCP, Mark::Field(".spec.job.takeSavepointOnUpgrade")),
         (spotify(0, 8), Mark::Field(".spec.flinkVersion")),
         (spotify(1, 8), Mark::Field(".spec.job.mode")),
-        (spotify(1, 15), Mark::Field(".spec.jobManager.livenessProbe")),
+        (
+            spotify(1, 15),
+            Mark::Field(".spec.jobManager.livenessProbe"),
+        ),
         (spotify(2, 0), Mark::Field(".status.revision")),
-        (spotify(4, 2), Mark::Field(".spec.taskManager.deploymentType")),
-        (spotify(5, 0), Mark::Field(".spec.taskManager.horizontalPodAutoscaler")),
+        (
+            spotify(4, 2),
+            Mark::Field(".spec.taskManager.deploymentType"),
+        ),
+        (
+            spotify(5, 0),
+            Mark::Field(".spec.taskManager.horizontalPodAutoscaler"),
+        ),
         (spotify(6, 0), Mark::Field(".spec.job.savepointFormatType")),
     ],
     kinds: &[],
@@ -52,7 +64,8 @@ pub(in crate::operators) static TABLE: Table = Table {
             .only_for("leader election"),
         Right::manage(spotify(1, 16), "", "pods/log").verbs(&["get"]),
         Right::manage(spotify(4, 0), "policy", "poddisruptionbudgets").verbs(&["list", "watch"]),
-        Right::manage(spotify(5, 0), "autoscaling", "horizontalpodautoscalers").verbs(&["list", "watch"]),
+        Right::manage(spotify(5, 0), "autoscaling", "horizontalpodautoscalers")
+            .verbs(&["list", "watch"]),
     ],
     hazards: HAZARDS,
 };

@@ -44,7 +44,10 @@ impl Rule {
     pub(super) fn new(source: &str, optional_old_self: bool) -> Self {
         let syntax = syntax::parse(source);
         let (spelling, uses_old_self) = match &syntax {
-            Ok(expression) => (syntax::spell(expression), syntax::mentions(expression, "oldSelf")),
+            Ok(expression) => (
+                syntax::spell(expression),
+                syntax::mentions(expression, "oldSelf"),
+            ),
             Err(_) => (source.to_owned(), false),
         };
         Self {
@@ -82,7 +85,9 @@ impl Rule {
 
     /// Whether the text alone shows that this rule holds wherever all of `others` do.
     pub fn follows_from<'a>(&self, others: impl Iterator<Item = &'a Rule> + Clone) -> bool {
-        let Ok(expression) = &self.syntax else { return others.into_iter().any(|other| other == self) };
+        let Ok(expression) = &self.syntax else {
+            return others.into_iter().any(|other| other == self);
+        };
         let given: Vec<Vec<String>> = others
             .filter_map(|other| other.syntax.as_ref().ok())
             .flat_map(|other| syntax::operands(other, LOGICAL_AND))
@@ -91,19 +96,34 @@ impl Rule {
         syntax::operands(expression, LOGICAL_AND)
             .into_iter()
             .map(alternatives)
-            .all(|needed| given.iter().any(|given| given.iter().all(|one| needed.contains(one))))
+            .all(|needed| {
+                given
+                    .iter()
+                    .any(|given| given.iter().all(|one| needed.contains(one)))
+            })
     }
 }
 
 fn alternatives(expression: &IdedExpr) -> Vec<String> {
-    syntax::operands(expression, LOGICAL_OR).into_iter().map(syntax::spell).collect()
+    syntax::operands(expression, LOGICAL_OR)
+        .into_iter()
+        .map(syntax::spell)
+        .collect()
 }
 
 /// Ties every rule in `root` to the types around it, and adds what the API server would refuse.
 pub(super) fn bind(root: &Schema, refusals: &mut Vec<Refusal>) {
-    let mut binder = Binder { refusals, total_cost: 0.0 };
+    let mut binder = Binder {
+        refusals,
+        total_cost: 0.0,
+    };
     binder.node(root, &mut String::new(), Some(1.0), true);
-    binder.limit("", "all rules together", binder.total_cost, SCHEMA_COST_LIMIT);
+    binder.limit(
+        "",
+        "all rules together",
+        binder.total_cost,
+        SCHEMA_COST_LIMIT,
+    );
 }
 
 struct Binder<'a> {
@@ -123,12 +143,17 @@ impl Binder<'_> {
             let (bound, correlated) = match child {
                 Child::Field(_) => (Some(1), correlated),
                 Child::Value => (schema.property_count.max, correlated),
-                Child::Item => {
-                    (schema.item_count.max, correlated && matches!(schema.list_type, ListType::Map(_)))
-                }
+                Child::Item => (
+                    schema.item_count.max,
+                    correlated && matches!(schema.list_type, ListType::Map(_)),
+                ),
             };
-            let repeats = repeats.zip(bound).map(|(repeats, bound)| repeats * bound as f64);
-            with_child(path, child, |path| self.node(below, path, repeats, correlated));
+            let repeats = repeats
+                .zip(bound)
+                .map(|(repeats, bound)| repeats * bound as f64);
+            with_child(path, child, |path| {
+                self.node(below, path, repeats, correlated)
+            });
         }
     }
 
@@ -153,7 +178,9 @@ impl Binder<'_> {
             refuse(true, "sets optionalOldSelf without using oldSelf");
         }
         match checker::check(expression, schema, rule.optional_old_self) {
-            Err(checker::Fault::Invalid(reason)) => refuse(true, &format!("does not compile: {reason}")),
+            Err(checker::Fault::Invalid(reason)) => {
+                refuse(true, &format!("does not compile: {reason}"))
+            }
             Err(checker::Fault::Unsupported(what)) => {
                 refuse(false, &format!("uses {what}, which is not checked here"))
             }
@@ -174,7 +201,11 @@ impl Binder<'_> {
             let reason = format!(
                 "the cost of {what} {verb} the limit; bound the lists, maps and strings that are read"
             );
-            self.refusals.push(Refusal { path: path.to_owned(), reason, certain });
+            self.refusals.push(Refusal {
+                path: path.to_owned(),
+                reason,
+                certain,
+            });
         }
     }
 }

@@ -41,7 +41,10 @@ pub(crate) struct Reads {
 }
 
 pub(super) fn of(rule: &IdedExpr, schema: &Schema) -> Reads {
-    let this = Part { path: Vec::new(), schema };
+    let this = Part {
+        path: Vec::new(),
+        schema,
+    };
     let mut finder = Finder {
         variables: vec![("self", Some(this))],
         reads: Vec::new(),
@@ -49,15 +52,34 @@ pub(super) fn of(rule: &IdedExpr, schema: &Schema) -> Reads {
         decidable: true,
     };
     finder.condition(rule);
-    let Finder { mut reads, literals, decidable, .. } = finder;
+    let Finder {
+        mut reads,
+        literals,
+        decidable,
+        ..
+    } = finder;
     // Where nothing is proved, the rule's own constants are the likeliest values to break it.
-    let free: Vec<_> =
-        reads.iter().filter(|read| matches!(read.usage, Use::Free)).map(|read| read.path.clone()).collect();
-    for (path, constant) in free.iter().flat_map(|path| literals.iter().map(move |it| (path, it))) {
-        let tests = value_tests(constant).into_iter().chain(size_tests(constant));
-        reads.extend(tests.map(|test| Read { path: path.clone(), usage: Use::Test(Box::new(test)) }));
+    let free: Vec<_> = reads
+        .iter()
+        .filter(|read| matches!(read.usage, Use::Free))
+        .map(|read| read.path.clone())
+        .collect();
+    for (path, constant) in free
+        .iter()
+        .flat_map(|path| literals.iter().map(move |it| (path, it)))
+    {
+        let tests = value_tests(constant)
+            .into_iter()
+            .chain(size_tests(constant));
+        reads.extend(tests.map(|test| Read {
+            path: path.clone(),
+            usage: Use::Test(Box::new(test)),
+        }));
     }
-    Reads { all: reads, decidable }
+    Reads {
+        all: reads,
+        decidable,
+    }
 }
 
 #[derive(Clone)]
@@ -68,17 +90,24 @@ struct Part<'s> {
 
 impl<'s> Part<'s> {
     fn below(&self, reach: Reach, schema: &'s Schema) -> Self {
-        Self { path: self.path.iter().cloned().chain([reach]).collect(), schema }
+        Self {
+            path: self.path.iter().cloned().chain([reach]).collect(),
+            schema,
+        }
     }
 
     fn field(&self, name: &str) -> Option<Self> {
-        let (name, schema) =
-            types::field(self.schema, name).or_else(|| Some((name, self.schema.other_fields()?)))?;
+        let (name, schema) = types::field(self.schema, name)
+            .or_else(|| Some((name, self.schema.other_fields()?)))?;
         Some(self.below(Reach::Field(name.to_owned()), schema))
     }
 
     fn element(&self) -> Option<Self> {
-        let schema = if self.is_list() { self.schema.item() } else { self.schema.other_fields()? };
+        let schema = if self.is_list() {
+            self.schema.item()
+        } else {
+            self.schema.other_fields()?
+        };
         Some(self.below(Reach::Element, schema))
     }
 
@@ -98,13 +127,22 @@ struct Finder<'e, 's> {
 impl<'e, 's> Finder<'e, 's> {
     fn part(&self, expression: &IdedExpr) -> Option<Part<'s>> {
         match &expression.expr {
-            Expr::Ident(name) => self.variables.iter().rfind(|(variable, _)| variable == name)?.1.clone(),
-            Expr::Select(select) if !select.test => self.part(&select.operand)?.field(&select.field),
+            Expr::Ident(name) => self
+                .variables
+                .iter()
+                .rfind(|(variable, _)| variable == name)?
+                .1
+                .clone(),
+            Expr::Select(select) if !select.test => {
+                self.part(&select.operand)?.field(&select.field)
+            }
             Expr::Call(call) => match (call.func_name.as_str(), &parts(expression)[..]) {
                 (op::INDEX | op::OPT_INDEX, [operand, key]) => {
                     self.part(operand)?.field(literal(key)?.as_str()?)
                 }
-                ("orValue", [operand, fallback]) => literal(fallback).and_then(|_| self.part(operand)),
+                ("orValue", [operand, fallback]) => {
+                    literal(fallback).and_then(|_| self.part(operand))
+                }
                 _ => None,
             },
             _ => None,
@@ -112,15 +150,23 @@ impl<'e, 's> Finder<'e, 's> {
     }
 
     fn read(&mut self, part: &Part<'_>, usage: Use) {
-        self.reads.push(Read { path: part.path.clone(), usage });
+        self.reads.push(Read {
+            path: part.path.clone(),
+            usage,
+        });
     }
 
     fn test(&mut self, part: &Part<'_>, tests: Vec<Schema>) -> Option<()> {
         // Bytes, times and durations are strings in the object, but not to the rule.
-        if matches!(types::of(part.schema)?.kind, Kind::Bytes | Kind::Duration | Kind::Timestamp) {
+        if matches!(
+            types::of(part.schema)?.kind,
+            Kind::Bytes | Kind::Duration | Kind::Timestamp
+        ) {
             return None;
         }
-        tests.into_iter().for_each(|test| self.read(part, Use::Test(Box::new(test))));
+        tests
+            .into_iter()
+            .for_each(|test| self.read(part, Use::Test(Box::new(test))));
         Some(())
     }
 
@@ -132,13 +178,19 @@ impl<'e, 's> Finder<'e, 's> {
     }
 
     fn conditions(&mut self, expressions: Vec<&'e IdedExpr>) -> Option<()> {
-        expressions.into_iter().for_each(|expression| self.condition(expression));
+        expressions
+            .into_iter()
+            .for_each(|expression| self.condition(expression));
         Some(())
     }
 
     /// Records the reads of a condition that is made of presence checks and tests.
     fn classified(&mut self, expression: &'e IdedExpr) -> Option<()> {
-        if !self.variables.iter().any(|(variable, _)| mentions(expression, variable)) {
+        if !self
+            .variables
+            .iter()
+            .any(|(variable, _)| mentions(expression, variable))
+        {
             return Some(()); // a constant, or a loop's running result
         }
         if let Some(part) = self.part(expression) {
@@ -154,8 +206,13 @@ impl<'e, 's> Finder<'e, 's> {
                     .map(|part| self.read(&part, Use::Presence));
             }
             // `all` and `exists`; the other loops count or build lists.
-            Expr::Comprehension(each) if literal(&each.accu_init).is_some_and(|start| start.is_boolean()) => {
-                let element = self.part(&each.iter_range).filter(Part::is_list)?.element()?;
+            Expr::Comprehension(each)
+                if literal(&each.accu_init).is_some_and(|start| start.is_boolean()) =>
+            {
+                let element = self
+                    .part(&each.iter_range)
+                    .filter(Part::is_list)?
+                    .element()?;
                 self.read(&element, Use::Presence);
                 self.inside(each, Some(element), Self::condition);
                 return Some(());
@@ -167,21 +224,29 @@ impl<'e, 's> Finder<'e, 's> {
             (op::LOGICAL_AND | op::LOGICAL_OR | op::LOGICAL_NOT | op::CONDITIONAL, _) => {
                 self.conditions(operands)
             }
-            (op::EQUALS | op::NOT_EQUALS, [left, right]) if is_condition(left) || is_condition(right) => {
+            (op::EQUALS | op::NOT_EQUALS, [left, right])
+                if is_condition(left) || is_condition(right) =>
+            {
                 self.conditions(operands)
             }
             (op::EQUALS | op::NOT_EQUALS, [left, right]) => self.comparison(left, right, true),
             (op::LESS | op::LESS_EQUALS | op::GREATER | op::GREATER_EQUALS, [left, right]) => {
                 self.comparison(left, right, false)
             }
-            (op::IN, [needle, list]) if matches!(list.expr, Expr::List(_)) => {
-                parts(list).into_iter().try_for_each(|entry| self.comparison(needle, entry, true))
-            }
+            (op::IN, [needle, list]) if matches!(list.expr, Expr::List(_)) => parts(list)
+                .into_iter()
+                .try_for_each(|entry| self.comparison(needle, entry, true)),
             (op::IN, [needle, container]) => match (literal(needle)?, self.part(container)?) {
-                (needle, list) if list.is_list() => self.test(&list.element()?, value_tests(&needle)),
-                (key, map) => map.field(key.as_str()?).map(|part| self.read(&part, Use::Presence)),
+                (needle, list) if list.is_list() => {
+                    self.test(&list.element()?, value_tests(&needle))
+                }
+                (key, map) => map
+                    .field(key.as_str()?)
+                    .map(|part| self.read(&part, Use::Presence)),
             },
-            ("hasValue", [operand]) => self.part(operand).map(|part| self.read(&part, Use::Presence)),
+            ("hasValue", [operand]) => self
+                .part(operand)
+                .map(|part| self.read(&part, Use::Presence)),
             (name @ ("matches" | "startsWith" | "endsWith" | "contains"), [text, constant]) => {
                 let constant = literal(constant)?;
                 let pattern = match (name, constant.as_str()?) {
@@ -190,7 +255,13 @@ impl<'e, 's> Finder<'e, 's> {
                     ("endsWith", suffix) => Pattern::literal("", suffix, "$"),
                     (_, infix) => Pattern::literal("", infix, ""),
                 };
-                self.test(&self.part(text)?, vec![Schema { pattern: Some(pattern), ..Schema::default() }])
+                self.test(
+                    &self.part(text)?,
+                    vec![Schema {
+                        pattern: Some(pattern),
+                        ..Schema::default()
+                    }],
+                )
             }
             _ => None,
         }
@@ -206,13 +277,16 @@ impl<'e, 's> Finder<'e, 's> {
         if is_old_value(left) || is_old_value(right) {
             return Some(());
         }
-        let (subject, constant) =
-            literal(right).map(|it| (left, it)).or_else(|| Some((right, literal(left)?)))?;
+        let (subject, constant) = literal(right)
+            .map(|it| (left, it))
+            .or_else(|| Some((right, literal(left)?)))?;
         match (&subject.expr, &parts(subject)[..]) {
             (Expr::Call(call), [sized]) if call.func_name == "size" => {
                 self.test(&self.part(sized)?, size_tests(&constant))
             }
-            _ if equality || constant.is_number() => self.test(&self.part(subject)?, value_tests(&constant)),
+            _ if equality || constant.is_number() => {
+                self.test(&self.part(subject)?, value_tests(&constant))
+            }
             _ => None,
         }
     }
@@ -236,13 +310,17 @@ impl<'e, 's> Finder<'e, 's> {
         match &expression.expr {
             Expr::Comprehension(each) => {
                 self.free(&each.iter_range);
-                let element =
-                    self.part(&each.iter_range).filter(Part::is_list).and_then(|list| list.element());
+                let element = self
+                    .part(&each.iter_range)
+                    .filter(Part::is_list)
+                    .and_then(|list| list.element());
                 self.inside(each, element, Self::free);
             }
             // A free expression may hold plain tests, which say more than "reads freely" does.
             _ if is_condition(expression) && self.classified(expression).is_some() => {}
-            _ => parts(expression).into_iter().for_each(|part| self.free(part)),
+            _ => parts(expression)
+                .into_iter()
+                .for_each(|part| self.free(part)),
         }
     }
 }
@@ -275,17 +353,45 @@ fn is_condition(expression: &IdedExpr) -> bool {
 
 /// Tests that tell apart what is below, at and above `constant`.
 fn value_tests(constant: &Value) -> Vec<Schema> {
-    let limit = constant.as_f64().map(|value| Limit { value, exclusive: false });
+    let limit = constant.as_f64().map(|value| Limit {
+        value,
+        exclusive: false,
+    });
     vec![
-        Schema { allowed: vec![constant.clone()], ..Schema::default() },
-        Schema { minimum: limit, ..Schema::default() },
-        Schema { maximum: limit, ..Schema::default() },
+        Schema {
+            allowed: vec![constant.clone()],
+            ..Schema::default()
+        },
+        Schema {
+            minimum: limit,
+            ..Schema::default()
+        },
+        Schema {
+            maximum: limit,
+            ..Schema::default()
+        },
     ]
 }
 
 /// Tests that tell apart what is shorter than, as long as and longer than `constant`.
 fn size_tests(constant: &Value) -> Vec<Schema> {
-    let Some(count) = constant.as_f64().map(|count| count as usize) else { return Vec::new() };
-    let sized = |size| Schema { length: size, item_count: size, property_count: size, ..Schema::default() };
-    vec![sized(Size { min: count, max: None }), sized(Size { min: 0, max: Some(count) })]
+    let Some(count) = constant.as_f64().map(|count| count as usize) else {
+        return Vec::new();
+    };
+    let sized = |size| Schema {
+        length: size,
+        item_count: size,
+        property_count: size,
+        ..Schema::default()
+    };
+    vec![
+        sized(Size {
+            min: count,
+            max: None,
+        }),
+        sized(Size {
+            min: 0,
+            max: Some(count),
+        }),
+    ]
 }

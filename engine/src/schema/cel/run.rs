@@ -18,14 +18,19 @@ use crate::schema::{Additional, Pattern, Schema, Type};
 /// Kubernetes' functions, with the two that differ from Go's replaced.
 static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
     let mut context = Context::default().with_all();
-    context.add_function("size", |call: &FunctionContext, This(this): This<cel::Value>| match &this {
-        cel::Value::String(text) => Ok(text.chars().count() as i64),
-        _ => cel::functions::size(call, This(this)),
-    });
+    context.add_function(
+        "size",
+        |call: &FunctionContext, This(this): This<cel::Value>| match &this {
+            cel::Value::String(text) => Ok(text.chars().count() as i64),
+            _ => cel::functions::size(call, This(this)),
+        },
+    );
     context.add_function(
         "matches",
         |call: &FunctionContext, This(text): This<Arc<String>>, pattern: Arc<String>| {
-            Pattern::new(&pattern).matches(&text).ok_or_else(|| call.error("the pattern can't be run"))
+            Pattern::new(&pattern)
+                .matches(&text)
+                .ok_or_else(|| call.error("the pattern can't be run"))
         },
     );
     context
@@ -37,7 +42,10 @@ impl Rule {
         let (expression, _) = (self.syntax.as_ref().ok()?, self.reads()?);
         let mut scope = FUNCTIONS.new_inner_scope();
         scope.add_variable_from_value("self", convert(schema, value)?);
-        scope.add_variable_from_value("oldSelf", cel::Value::Opaque(Arc::new(OptionalValue::none())));
+        scope.add_variable_from_value(
+            "oldSelf",
+            cel::Value::Opaque(Arc::new(OptionalValue::none())),
+        );
         match scope.resolve(expression) {
             Ok(cel::Value::Bool(held)) => Some(held),
             // The API server meets the same faults, and refuses the object.
@@ -48,7 +56,9 @@ impl Rule {
                 | ExecutionError::Overflow(..)
                 | ExecutionError::IndexOutOfBounds(_),
             ) => Some(false),
-            Err(ExecutionError::FunctionError { function, .. }) if function == "value" => Some(false),
+            Err(ExecutionError::FunctionError { function, .. }) if function == "value" => {
+                Some(false)
+            }
             _ => None,
         }
     }
@@ -66,12 +76,16 @@ fn convert(schema: &Schema, value: &Value) -> Option<cel::Value> {
             Some("byte") => BASE64_STANDARD.decode(text).ok()?.into(),
             Some("duration") => cel::functions::duration(Arc::new(text.clone())).ok()?,
             Some("datetime") => cel::functions::timestamp(Arc::new(text.clone())).ok()?,
-            Some("date") => cel::functions::timestamp(Arc::new(format!("{text}T00:00:00Z"))).ok()?,
+            Some("date") => {
+                cel::functions::timestamp(Arc::new(format!("{text}T00:00:00Z"))).ok()?
+            }
             _ => text.as_str().into(),
         },
-        Value::Array(items) => {
-            items.iter().map(|item| convert(schema.item(), item)).collect::<Option<Vec<_>>>()?.into()
-        }
+        Value::Array(items) => items
+            .iter()
+            .map(|item| convert(schema.item(), item))
+            .collect::<Option<Vec<_>>>()?
+            .into(),
         Value::Object(fields) => {
             let mut converted = HashMap::new();
             for (key, field) in fields {

@@ -22,12 +22,20 @@ pub(super) fn parse(source: &str) -> Result<IdedExpr, Error> {
             .saturating_sub(usize::from(b")]}".contains(&byte)));
         Some(*depth)
     });
-    let operators = source.bytes().filter(|byte| b".+-*/%?<>[".contains(byte)).count();
+    let operators = source
+        .bytes()
+        .filter(|byte| b".+-*/%?<>[".contains(byte))
+        .count();
     if source.len() > MAX_LENGTH || depths.max() > Some(MAX_BRACKETS) || operators > MAX_OPERATORS {
         return Err(Error::TooLarge);
     }
     // The generated parser panics on some malformed rules.
-    let parsed = std::panic::catch_unwind(|| Parser::new().enable_optional_syntax(true).parse(source).ok());
+    let parsed = std::panic::catch_unwind(|| {
+        Parser::new()
+            .enable_optional_syntax(true)
+            .parse(source)
+            .ok()
+    });
     let mut expression = parsed.ok().flatten().ok_or(Error::Invalid)?;
     select_optionally_by_index(&mut expression);
     Ok(expression)
@@ -40,13 +48,20 @@ fn select_optionally_by_index(expression: &mut IdedExpr) {
             if call.func_name == operators::OPT_SELECT {
                 call.func_name = operators::OPT_INDEX.to_owned();
             }
-            call.target.as_deref_mut().into_iter().chain(&mut call.args).for_each(select_optionally_by_index);
+            call.target
+                .as_deref_mut()
+                .into_iter()
+                .chain(&mut call.args)
+                .for_each(select_optionally_by_index);
         }
         Expr::Comprehension(each) => {
             select_optionally_by_index(&mut each.iter_range);
             select_optionally_by_index(&mut each.loop_step);
         }
-        Expr::List(list) => list.elements.iter_mut().for_each(select_optionally_by_index),
+        Expr::List(list) => list
+            .elements
+            .iter_mut()
+            .for_each(select_optionally_by_index),
         Expr::Select(select) => select_optionally_by_index(&mut select.operand),
         _ => {}
     }
@@ -55,9 +70,22 @@ fn select_optionally_by_index(expression: &mut IdedExpr) {
 /// The expressions directly inside `expression`.
 pub(super) fn parts(expression: &IdedExpr) -> Vec<&IdedExpr> {
     let entries = match &expression.expr {
-        Expr::Call(call) => return call.target.as_deref().into_iter().chain(&call.args).collect(),
+        Expr::Call(call) => {
+            return call
+                .target
+                .as_deref()
+                .into_iter()
+                .chain(&call.args)
+                .collect();
+        }
         Expr::Comprehension(it) => {
-            return vec![&it.iter_range, &it.accu_init, &it.loop_cond, &it.loop_step, &it.result];
+            return vec![
+                &it.iter_range,
+                &it.accu_init,
+                &it.loop_cond,
+                &it.loop_step,
+                &it.result,
+            ];
         }
         Expr::List(list) => return list.elements.iter().collect(),
         Expr::Select(select) => return vec![&select.operand],
@@ -81,23 +109,38 @@ pub(super) fn spell(expression: &IdedExpr) -> String {
         Expr::Ident(name) => name.clone(),
         Expr::List(list) => format!("list{:?}", list.optional_indices),
         Expr::Literal(literal) => format!("{literal:?}"),
-        Expr::Select(select) => format!("{}.{}", if select.test { "has" } else { "" }, select.field),
-        other @ (Expr::Map(_) | Expr::Struct(_) | Expr::Unspecified) => return format!("{other:?}"),
+        Expr::Select(select) => {
+            format!("{}.{}", if select.test { "has" } else { "" }, select.field)
+        }
+        other @ (Expr::Map(_) | Expr::Struct(_) | Expr::Unspecified) => {
+            return format!("{other:?}");
+        }
     };
-    format!("{head}({})", parts(expression).into_iter().map(spell).collect::<Vec<_>>().join(","))
+    format!(
+        "{head}({})",
+        parts(expression)
+            .into_iter()
+            .map(spell)
+            .collect::<Vec<_>>()
+            .join(",")
+    )
 }
 
 pub(super) fn mentions(expression: &IdedExpr, variable: &str) -> bool {
     matches!(&expression.expr, Expr::Ident(name) if name == variable)
-        || parts(expression).into_iter().any(|part| mentions(part, variable))
+        || parts(expression)
+            .into_iter()
+            .any(|part| mentions(part, variable))
 }
 
 /// The operands of a chain such as `a && b && c`, or else the expression itself.
 pub(super) fn operands<'e>(expression: &'e IdedExpr, operator: &str) -> Vec<&'e IdedExpr> {
     match &expression.expr {
-        Expr::Call(call) if call.func_name == operator => {
-            call.args.iter().flat_map(|it| operands(it, operator)).collect()
-        }
+        Expr::Call(call) if call.func_name == operator => call
+            .args
+            .iter()
+            .flat_map(|it| operands(it, operator))
+            .collect(),
         _ => vec![expression],
     }
 }
@@ -139,7 +182,10 @@ const RESERVED: [&str; 21] = [
 
 /// The names by which rules can reach a declared field.
 pub(super) fn field_names(name: &str) -> impl Iterator<Item = String> {
-    let escaped = name.replace("__", "__underscores__").replace('.', "__dot__").replace('-', "__dash__");
+    let escaped = name
+        .replace("__", "__underscores__")
+        .replace('.', "__dot__")
+        .replace('-', "__dash__");
     let reserved = RESERVED.contains(&name).then(|| format!("__{name}__"));
     std::iter::once(escaped.replace('/', "__slash__")).chain(reserved)
 }

@@ -65,25 +65,44 @@ pub(super) fn of(schema: &Schema) -> Option<Typed<'_>> {
         Type::Boolean => Kind::Bool.scalar(),
         Type::Integer => Kind::Int.scalar(),
         Type::Number => Kind::Double.scalar(),
-        Type::IntOrString => {
-            Kind::Dynamic.sized(fitting(schema.length.max.map(|it| it.saturating_mul(4)), 1.0))
-        }
+        Type::IntOrString => Kind::Dynamic.sized(fitting(
+            schema.length.max.map(|it| it.saturating_mul(4)),
+            1.0,
+        )),
         Type::String => match schema.format.as_deref() {
             Some("byte") => Kind::Bytes.sized(fitting(schema.length.max, 1.0)),
             Some("duration") => Kind::Duration.sized(32.0),
             Some("date" | "datetime") => Kind::Timestamp.sized(32.0),
             _ => {
-                let longest_entry =
-                    schema.allowed.iter().filter_map(|entry| entry.as_str()).map(str::len).max();
-                Kind::String
-                    .sized(fitting(schema.length.max.map(|it| it.saturating_mul(4)).or(longest_entry), 1.0))
+                let longest_entry = schema
+                    .allowed
+                    .iter()
+                    .filter_map(|entry| entry.as_str())
+                    .map(str::len)
+                    .max();
+                Kind::String.sized(fitting(
+                    schema
+                        .length
+                        .max
+                        .map(|it| it.saturating_mul(4))
+                        .or(longest_entry),
+                    1.0,
+                ))
             }
         },
-        Type::Array => Kind::List(Box::new(of(schema.item())?), schema.list_type != ListType::Atomic)
-            .sized(fitting(schema.item_count.max, fewest_bytes(schema.item()) + 1.0)),
+        Type::Array => Kind::List(
+            Box::new(of(schema.item())?),
+            schema.list_type != ListType::Atomic,
+        )
+        .sized(fitting(
+            schema.item_count.max,
+            fewest_bytes(schema.item()) + 1.0,
+        )),
         Type::Object => match &schema.additional {
-            Additional::Schema(values) => Kind::Map(Box::new(of(values)?))
-                .sized(fitting(schema.property_count.max, fewest_bytes(values) + 6.0)),
+            Additional::Schema(values) => Kind::Map(Box::new(of(values)?)).sized(fitting(
+                schema.property_count.max,
+                fewest_bytes(values) + 6.0,
+            )),
             _ => Kind::Object(schema).sized(0.0),
         },
     })
@@ -91,8 +110,10 @@ pub(super) fn of(schema: &Schema) -> Option<Typed<'_>> {
 
 /// The declared field that a rule reaches by `name`.
 pub(super) fn field<'s>(schema: &'s Schema, name: &str) -> Option<(&'s str, &'s Schema)> {
-    let (declared, field) =
-        schema.properties.iter().find(|(declared, _)| field_names(declared).any(|it| it == name))?;
+    let (declared, field) = schema
+        .properties
+        .iter()
+        .find(|(declared, _)| field_names(declared).any(|it| it == name))?;
     Some((declared, field))
 }
 
@@ -109,10 +130,14 @@ fn fewest_bytes(schema: &Schema) -> f64 {
         (Some(Type::String), Some("datetime")) => 21.0,
         (Some(Type::String | Type::Array), _) => 2.0,
         (Some(Type::Object), _) => {
-            let required =
-                schema.required.iter().filter_map(|name| Some((name, schema.properties.get(name)?)));
+            let required = schema
+                .required
+                .iter()
+                .filter_map(|name| Some((name, schema.properties.get(name)?)));
             let written = required.filter(|(_, field)| field.default.is_none());
-            2.0 + written.map(|(name, field)| name.len() as f64 + fewest_bytes(field) + 4.0).sum::<f64>()
+            2.0 + written
+                .map(|(name, field)| name.len() as f64 + fewest_bytes(field) + 4.0)
+                .sum::<f64>()
         }
         _ => 1.0,
     }

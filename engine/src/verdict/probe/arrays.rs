@@ -14,44 +14,75 @@ const MAX_PAIRED: usize = 48;
 
 impl Explorer {
     pub(super) fn arrays(&mut self, node: &Node<'_>, sieve: &mut Sieve<'_>) {
-        let Node { old, new, interest, .. } = *node;
+        let Node {
+            old, new, interest, ..
+        } = *node;
         if node.needs_only_a_sample() && sieve.offer(Value::Array(Vec::new())).valid {
             return;
         }
         let lengths = self.lengths(node);
-        let keys_matter =
-            new.list_type != ListType::Atomic && (old.list_type != new.list_type || old.item() != new.item());
-        let distinct_needed =
-            if old.list_type == ListType::Atomic { 0 } else { lengths.last().copied().unwrap_or(0) };
+        let keys_matter = new.list_type != ListType::Atomic
+            && (old.list_type != new.list_type || old.item() != new.item());
+        let distinct_needed = if old.list_type == ListType::Atomic {
+            0
+        } else {
+            lengths.last().copied().unwrap_or(0)
+        };
         let asked = item_interest(node, distinct_needed, keys_matter);
         let probes = self.below(Child::Item, old.item(), new.item(), &asked);
-        let null = (old.item().kind.is_none() || old.item().nullable || old.item().default.is_some())
-            .then_some(Value::Null);
-        let items: Vec<_> = probes.into_iter().map(|probe| probe.value).chain(null).collect();
+        let null =
+            (old.item().kind.is_none() || old.item().nullable || old.item().default.is_some())
+                .then_some(Value::Null);
+        let items: Vec<_> = probes
+            .into_iter()
+            .map(|probe| probe.value)
+            .chain(null)
+            .collect();
 
-        let mut seeds: Vec<Vec<&Value>> =
-            std::iter::once(Vec::new()).chain(items.iter().map(|item| vec![item])).collect();
+        let mut seeds: Vec<Vec<&Value>> = std::iter::once(Vec::new())
+            .chain(items.iter().map(|item| vec![item]))
+            .collect();
         let mut kinds = HashSet::new();
-        let renormalized: Vec<_> =
-            items.iter().take(MAX_PAIRED).map(|item| normalized(new.item(), item)).collect();
+        let renormalized: Vec<_> = items
+            .iter()
+            .take(MAX_PAIRED)
+            .map(|item| normalized(new.item(), item))
+            .collect();
         if let Some(elements) = &interest.elements {
-            let signature =
-                |item: &Value| [old, new].map(|it| elements.signature(&normalized(it.item(), item)));
-            let mixed: Vec<_> = items.iter().filter(|item| kinds.insert(signature(item))).collect();
+            let signature = |item: &Value| {
+                [old, new].map(|it| elements.signature(&normalized(it.item(), item)))
+            };
+            let mixed: Vec<_> = items
+                .iter()
+                .filter(|item| kinds.insert(signature(item)))
+                .collect();
             if mixed.len() <= MAX_MIXED {
                 let mix = |bits: u32| {
-                    (0..mixed.len()).filter(|at| bits >> at & 1 == 1).map(|at| mixed[at]).collect()
+                    (0..mixed.len())
+                        .filter(|at| bits >> at & 1 == 1)
+                        .map(|at| mixed[at])
+                        .collect()
                 };
-                seeds.extend((1..1 << mixed.len()).filter(|bits: &u32| bits.count_ones() > 1).map(mix));
+                seeds.extend(
+                    (1..1 << mixed.len())
+                        .filter(|bits: &u32| bits.count_ones() > 1)
+                        .map(mix),
+                );
             } else if old != new || !node.outer.is_empty() {
                 self.gap("its conditions tell too many kinds of item apart");
             }
         }
         if keys_matter || interest.variety > 0 || kinds.len() > MAX_MIXED {
             let paired = || items.iter().take(MAX_PAIRED);
-            seeds.extend(paired().flat_map(|first| paired().map(move |second| vec![first, second])));
+            seeds
+                .extend(paired().flat_map(|first| paired().map(move |second| vec![first, second])));
             // A new default can make two items equal.
-            seeds.extend(items.iter().zip(&renormalized).map(|(item, twin)| vec![item, twin]));
+            seeds.extend(
+                items
+                    .iter()
+                    .zip(&renormalized)
+                    .map(|(item, twin)| vec![item, twin]),
+            );
         }
         seeds.sort_by_key(Vec::len);
 
@@ -63,8 +94,9 @@ impl Explorer {
             sieve.offer(seed.iter().copied().cloned().collect());
             // Length and content are independent unless a condition looks at both.
             let is_stretched = index == 0 || !interest.tests.is_empty();
-            let wanted =
-                |length: &&usize| **length > seed.len() && (is_stretched || **length == old.item_count.min);
+            let wanted = |length: &&usize| {
+                **length > seed.len() && (is_stretched || **length == old.item_count.min)
+            };
             for length in lengths.iter().filter(wanted) {
                 match pad(node, seed, &items, *length) {
                     Some(padded) => sieve.offer_all([padded]),
@@ -84,13 +116,17 @@ impl Explorer {
     fn lengths(&mut self, node: &Node<'_>) -> BTreeSet<usize> {
         let old = node.old.item_count;
         let changed = Some(node.new).filter(|new| new.item_count != old);
-        let edges =
-            changed.into_iter().chain(&node.interest.tests).flat_map(|schema| schema.item_count.edges());
+        let edges = changed
+            .into_iter()
+            .chain(&node.interest.tests)
+            .flat_map(|schema| schema.item_count.edges());
         let mut lengths: BTreeSet<_> = edges.chain([old.min]).collect();
         lengths.retain(|length| *length >= old.min && old.max.is_none_or(|max| *length <= max));
         // The new schema's own maximum needs testing from above only.
         lengths.retain(|length| {
-            Some(*length) != node.new.item_count.max || *length == old.min || !node.interest.tests.is_empty()
+            Some(*length) != node.new.item_count.max
+                || *length == old.min
+                || !node.interest.tests.is_empty()
         });
         if !lengths.split_off(&MAX_ITEMS).is_empty() {
             self.gap("its bound on items is too large to reach");
@@ -102,17 +138,28 @@ impl Explorer {
 /// `long_list` is how many items with different keys are needed.
 fn item_interest(node: &Node<'_>, long_list: usize, keys_matter: bool) -> Interest {
     let distinct = long_list.max(if keys_matter { MAX_PAIRED / 2 } else { 0 });
-    let mut asked = node.interest.elements.as_deref().cloned().unwrap_or_default();
+    let mut asked = node
+        .interest
+        .elements
+        .as_deref()
+        .cloned()
+        .unwrap_or_default();
     if node.old.item().is_implied() && node.new.item().is_implied() {
         return asked;
     }
-    asked.variety = asked.variety.max(distinct.saturating_mul(2)).max(node.interest.variety.min(4));
+    asked.variety = asked
+        .variety
+        .max(distinct.saturating_mul(2))
+        .max(node.interest.variety.min(4));
     for list_type in [&node.old.list_type, &node.new.list_type] {
         if let (ListType::Map(keys), 1..) = (list_type, distinct) {
             for key in keys {
                 // A few values of each key make every clash; the first key makes the list long.
                 let field = asked.fields.entry(key.clone()).or_default();
-                field.variety = field.variety.max(if key == &keys[0] { long_list.max(2) } else { 2 });
+                field.variety =
+                    field
+                        .variety
+                        .max(if key == &keys[0] { long_list.max(2) } else { 2 });
             }
         }
     }
@@ -131,10 +178,18 @@ fn pad(node: &Node<'_>, seed: &[&Value], items: &[Value], length: usize) -> Opti
     if node.old.list_type == ListType::Atomic {
         padded.resize(length, seed.first().copied().or(items.first())?.clone());
     } else {
-        let identity = |item: &Value| node.old.list_type.identity(&normalized(node.old.item(), item));
+        let identity = |item: &Value| {
+            node.old
+                .list_type
+                .identity(&normalized(node.old.item(), item))
+        };
         let mut used: HashSet<_> = padded.iter().map(identity).collect();
         padded.extend(
-            items.iter().filter(|item| used.insert(identity(item))).take(length - seed.len()).cloned(),
+            items
+                .iter()
+                .filter(|item| used.insert(identity(item)))
+                .take(length - seed.len())
+                .cloned(),
         );
     }
     (padded.len() == length).then_some(padded.into())

@@ -27,11 +27,17 @@ pub(in crate::verdict) struct Interest {
 impl Interest {
     /// An interest in whether the field `name` is there.
     pub fn in_field(name: &str) -> Self {
-        Self { fields: BTreeMap::from([(name.to_owned(), Self::default())]), ..Self::default() }
+        Self {
+            fields: BTreeMap::from([(name.to_owned(), Self::default())]),
+            ..Self::default()
+        }
     }
 
     pub(super) fn in_variety(variety: usize) -> Self {
-        Self { variety, ..Self::default() }
+        Self {
+            variety,
+            ..Self::default()
+        }
     }
 
     pub(super) fn reaches_inside(&self) -> bool {
@@ -45,7 +51,9 @@ impl Interest {
     pub(super) fn with_conditions_of(&self, old: &Schema, new: &Schema) -> Self {
         let mut interest = self.clone();
         for schema in [old, new] {
-            schema.branches().for_each(|branch| interest.add_branch(branch));
+            schema
+                .branches()
+                .for_each(|branch| interest.add_branch(branch));
             let rules = schema.rules.iter().filter(|rule| rule.runs_on_create());
             rules
                 .filter_map(|rule| rule.reads())
@@ -73,7 +81,10 @@ impl Interest {
             self.fields.entry(name.clone()).or_default();
         }
         for (name, field) in &branch.properties {
-            self.fields.entry(name.clone()).or_default().add_branch(field);
+            self.fields
+                .entry(name.clone())
+                .or_default()
+                .add_branch(field);
         }
         if let Some(items) = &branch.items {
             self.elements.get_or_insert_default().add_branch(items);
@@ -112,7 +123,11 @@ impl Interest {
         let mut signature = vec![u8::from(value.is_null())];
         signature.extend(self.tests.iter().map(|test| test.outcome(value) as u8));
         for (name, field) in &self.fields {
-            signature.extend(value.get(name).map_or(vec![ABSENT], |value| field.signature(value)));
+            signature.extend(
+                value
+                    .get(name)
+                    .map_or(vec![ABSENT], |value| field.signature(value)),
+            );
         }
         if let Some(elements) = &self.elements {
             let values = value
@@ -121,7 +136,11 @@ impl Interest {
                 .flatten()
                 .chain(value.as_object().into_iter().flat_map(|it| it.values()));
             signature.extend(
-                values.map(|it| elements.signature(it)).collect::<BTreeSet<_>>().into_iter().flatten(),
+                values
+                    .map(|it| elements.signature(it))
+                    .collect::<BTreeSet<_>>()
+                    .into_iter()
+                    .flatten(),
             );
             signature.push(END);
         }

@@ -20,7 +20,10 @@ pub(super) struct Representatives {
 /// A shortest string for each combination of matching patterns and position among `lengths`.
 pub(super) fn representatives(patterns: &[Pattern], lengths: &[usize]) -> Representatives {
     let Some(mut product) = Product::new(patterns) else {
-        return Representatives { strings: Vec::new(), is_complete: false };
+        return Representatives {
+            strings: Vec::new(),
+            is_complete: false,
+        };
     };
     let longest = lengths.iter().copied().max().unwrap_or(0);
     let mut strings = Vec::new();
@@ -38,18 +41,33 @@ pub(super) fn representatives(patterns: &[Pattern], lengths: &[usize]) -> Repres
         for index in layer.clone() {
             let state = steps[index].0;
             let Some(explored) = product.explore(state).filter(|_| steps.len() < MAX_STEPS) else {
-                return Representatives { strings, is_complete: false };
+                return Representatives {
+                    strings,
+                    is_complete: false,
+                };
             };
             if seen_classes.insert((explored.matches, position)) {
                 let back = std::iter::successors(Some(index), |at| Some(steps[*at].1)).take(length);
-                strings.push(back.map(|at| steps[at].2).collect::<Vec<_>>().into_iter().rev().collect());
+                strings.push(
+                    back.map(|at| steps[at].2)
+                        .collect::<Vec<_>>()
+                        .into_iter()
+                        .rev()
+                        .collect(),
+                );
             }
-            let onward = explored.next.iter().filter(|(next, _)| visited.insert(*next));
+            let onward = explored
+                .next
+                .iter()
+                .filter(|(next, _)| visited.insert(*next));
             steps.extend(onward.map(|(next, letter)| (*next, index, *letter)));
         }
         (layer, length) = (layer.end..steps.len(), length + 1);
     }
-    Representatives { strings, is_complete: true }
+    Representatives {
+        strings,
+        is_complete: true,
+    }
 }
 
 /// Where each automaton stands; `None` once it has matched, since patterns match anywhere.
@@ -78,23 +96,36 @@ impl Product {
             let source = pattern.translated().ok()?;
             collect_classes(&regex_syntax::parse(source).ok()?, &mut classes);
             // Clearing the cache would renumber the states that we hold, so a full cache is an error.
-            let config = DFA::config().cache_capacity(16 << 20).minimum_cache_clear_count(Some(0));
+            let config = DFA::config()
+                .cache_capacity(16 << 20)
+                .minimum_cache_clear_count(Some(0));
             let dfa = DFA::builder().configure(config).build(source).ok()?;
             let mut cache = dfa.create_cache();
-            start.push(Some(dfa.start_state(&mut cache, &start::Config::new()).ok()?));
+            start.push(Some(
+                dfa.start_state(&mut cache, &start::Config::new()).ok()?,
+            ));
             automata.push((dfa, cache));
         }
         let numbers = HashMap::from([(start.clone(), 0)]);
-        Some(Self { automata, alphabet: alphabet(classes), numbers, states: vec![(start, None)] })
+        Some(Self {
+            automata,
+            alphabet: alphabet(classes),
+            numbers,
+            states: vec![(start, None)],
+        })
     }
 
     fn explore(&mut self, number: usize) -> Option<&Explored> {
         if self.states[number].1.is_none() {
             let state = self.states[number].0.clone();
-            let mut explored = Explored { matches: 0, next: Vec::new() };
+            let mut explored = Explored {
+                matches: 0,
+                next: Vec::new(),
+            };
             for (at, (dfa, cache)) in state.iter().zip(&mut self.automata) {
-                let matches =
-                    at.map_or(Some(true), |at| Some(dfa.next_eoi_state(cache, at).ok()?.is_match()))?;
+                let matches = at.map_or(Some(true), |at| {
+                    Some(dfa.next_eoi_state(cache, at).ok()?.is_match())
+                })?;
                 explored.matches = explored.matches << 1 | u128::from(matches);
             }
             for index in 0..self.alphabet.len() {
@@ -130,19 +161,28 @@ type Ranges = Vec<(char, char)>;
 
 fn collect_classes(expression: &Hir, into: &mut Vec<Ranges>) {
     match expression.kind() {
-        HirKind::Literal(text) => {
-            into.extend(String::from_utf8_lossy(&text.0).chars().map(|it| vec![(it, it)]))
-        }
+        HirKind::Literal(text) => into.extend(
+            String::from_utf8_lossy(&text.0)
+                .chars()
+                .map(|it| vec![(it, it)]),
+        ),
         HirKind::Class(Class::Unicode(class)) => {
             into.push(class.iter().map(|it| (it.start(), it.end())).collect())
         }
-        HirKind::Class(Class::Bytes(class)) => {
-            into.push(class.iter().map(|it| (it.start().into(), it.end().into())).collect())
-        }
-        HirKind::Look(_) => {
-            into.extend([vec![('\n', '\n')], vec![('0', '9'), ('A', 'Z'), ('_', '_'), ('a', 'z')]])
-        }
-        other => other.subs().iter().for_each(|part| collect_classes(part, into)),
+        HirKind::Class(Class::Bytes(class)) => into.push(
+            class
+                .iter()
+                .map(|it| (it.start().into(), it.end().into()))
+                .collect(),
+        ),
+        HirKind::Look(_) => into.extend([
+            vec![('\n', '\n')],
+            vec![('0', '9'), ('A', 'Z'), ('_', '_'), ('a', 'z')],
+        ]),
+        other => other
+            .subs()
+            .iter()
+            .for_each(|part| collect_classes(part, into)),
     }
 }
 
@@ -150,7 +190,11 @@ fn collect_classes(expression: &Hir, into: &mut Vec<Ranges>) {
 fn alphabet(mut classes: Vec<Ranges>) -> Vec<char> {
     classes.sort_unstable();
     classes.dedup();
-    let readable = ('a'..='z').chain('0'..='9').chain('A'..='Z').chain('!'..='~').chain([' ', 'é', '\n']);
+    let readable = ('a'..='z')
+        .chain('0'..='9')
+        .chain('A'..='Z')
+        .chain('!'..='~')
+        .chain([' ', 'é', '\n']);
     let edges = classes
         .iter()
         .flatten()
@@ -161,7 +205,17 @@ fn alphabet(mut classes: Vec<Ranges>) -> Vec<char> {
             .is_some_and(|(first, _)| *first <= letter)
     };
     let mut seen = HashSet::new();
-    let is_first =
-        |letter: &char| seen.insert(classes.iter().map(|class| contains(class, *letter)).collect::<Vec<_>>());
-    readable.chain(edges).chain(['\0']).filter(is_first).collect()
+    let is_first = |letter: &char| {
+        seen.insert(
+            classes
+                .iter()
+                .map(|class| contains(class, *letter))
+                .collect::<Vec<_>>(),
+        )
+    };
+    readable
+        .chain(edges)
+        .chain(['\0'])
+        .filter(is_first)
+        .collect()
 }

@@ -30,9 +30,16 @@ pub(super) struct Gap {
 
 /// The probes for a change from `old` to `new`, the least harmed first, and the gaps in them.
 pub(super) fn explore(old: &Schema, new: &Schema, interest: &Interest) -> (Vec<Value>, Vec<Gap>) {
-    let mut explorer = Explorer { path: String::new(), gaps: Vec::new(), work_left: WORK };
+    let mut explorer = Explorer {
+        path: String::new(),
+        gaps: Vec::new(),
+        work_left: WORK,
+    };
     let probes = explorer.probes(old, new, interest);
-    (probes.into_iter().map(|probe| probe.value).collect(), explorer.gaps)
+    (
+        probes.into_iter().map(|probe| probe.value).collect(),
+        explorer.gaps,
+    )
 }
 
 /// How many combinations of fields and items one comparison may try.
@@ -71,13 +78,19 @@ impl Node<'_> {
         self.outer.is_empty()
             && (&old.all_of, &old.any_of, &old.one_of, &old.not)
                 == (&new.all_of, &new.any_of, &new.one_of, &new.not)
-            && new.rules.iter().all(|rule| old.rules.contains(rule) || !rule.runs_on_create())
+            && new
+                .rules
+                .iter()
+                .all(|rule| old.rules.contains(rule) || !rule.runs_on_create())
     }
 }
 
 impl Explorer {
     fn gap(&mut self, reason: &'static str) {
-        self.gaps.push(Gap { path: self.path.clone(), reason });
+        self.gaps.push(Gap {
+            path: self.path.clone(),
+            reason,
+        });
     }
 
     /// Takes one unit of work, if any is left.
@@ -86,7 +99,13 @@ impl Explorer {
         self.work_left > 0
     }
 
-    fn below(&mut self, child: Child<'_>, old: &Schema, new: &Schema, interest: &Interest) -> Vec<Probe> {
+    fn below(
+        &mut self,
+        child: Child<'_>,
+        old: &Schema,
+        new: &Schema,
+        interest: &Interest,
+    ) -> Vec<Probe> {
         let parent = self.path.len();
         let _ = write!(self.path, "{child}");
         let probes = self.probes(old, new, interest);
@@ -98,8 +117,16 @@ impl Explorer {
     fn probes(&mut self, old: &Schema, new: &Schema, outer: &Interest) -> Vec<Probe> {
         let interest = outer.with_conditions_of(old, new);
         let mut sieve = Sieve::new(old, new, outer);
-        let node = Node { old, new, outer, interest: &interest };
-        if old.is_implied() && (new.is_implied() || new.kind.is_some()) && !interest.reaches_inside() {
+        let node = Node {
+            old,
+            new,
+            outer,
+            interest: &interest,
+        };
+        if old.is_implied()
+            && (new.is_implied() || new.kind.is_some())
+            && !interest.reaches_inside()
+        {
             // Anything can stand here, so a value of each type settles it.
             sieve.offer_all([
                 json!("example"),
@@ -112,7 +139,8 @@ impl Explorer {
             }
         }
         sieve.offer_all(
-            node.schemas().flat_map(|schema| schema.allowed.iter().filter(|it| !it.is_null()).cloned()),
+            node.schemas()
+                .flat_map(|schema| schema.allowed.iter().filter(|it| !it.is_null()).cloned()),
         );
         let is_listed = !old.allowed.is_empty() && !matches!(old.kind, Some(Type::Number) | None);
         for example in [json!(""), json!(0), json!(true), json!({}), json!([])] {
@@ -121,7 +149,10 @@ impl Explorer {
                 continue;
             }
             // If the new schema refuses the type, no detail of the value matters to it.
-            let node = Node { new: if admits(new) { new } else { old }, ..node };
+            let node = Node {
+                new: if admits(new) { new } else { old },
+                ..node
+            };
             match example {
                 Value::String(_) => self.strings(&node, &mut sieve),
                 Value::Number(_) => self.numbers(&node, &mut sieve),
@@ -130,9 +161,16 @@ impl Explorer {
                 Value::Object(_) => self.objects(&node, &mut sieve),
                 _ => self.arrays(&node, &mut sieve),
             }
-            let lists_wholes =
-                |schema: &Schema| schema.allowed.iter().any(|it| it.is_object() || it.is_array());
-            if (example.is_object() || example.is_array()) && old != new && node.schemas().any(lists_wholes) {
+            let lists_wholes = |schema: &Schema| {
+                schema
+                    .allowed
+                    .iter()
+                    .any(|it| it.is_object() || it.is_array())
+            };
+            if (example.is_object() || example.is_array())
+                && old != new
+                && node.schemas().any(lists_wholes)
+            {
                 self.gap("an enum lists whole objects or arrays");
             }
         }

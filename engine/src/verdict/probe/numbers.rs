@@ -20,10 +20,19 @@ impl Explorer {
         let mut anchors = vec![0.0];
         let mut factors = Vec::new();
         for schema in node.schemas() {
-            anchors.extend([schema.minimum, schema.maximum].into_iter().flatten().map(|limit| limit.value));
+            anchors.extend(
+                [schema.minimum, schema.maximum]
+                    .into_iter()
+                    .flatten()
+                    .map(|limit| limit.value),
+            );
             anchors.extend(schema.allowed.iter().filter_map(Value::as_f64));
             factors.extend(
-                schema.multiple_of.into_iter().flat_map(|factor| [factor, factor.trunc()]).map(scaled),
+                schema
+                    .multiple_of
+                    .into_iter()
+                    .flat_map(|factor| [factor, factor.trunc()])
+                    .map(scaled),
             );
         }
         anchors.sort_by(f64::total_cmp);
@@ -35,7 +44,10 @@ impl Explorer {
             self.gap("too many different multipleOf factors meet");
             factors.truncate(MAX_FACTORS);
         }
-        let reach = node.interest.variety.max(if factors.is_empty() { 2 } else { RUN }) as i128;
+        let reach = node
+            .interest
+            .variety
+            .max(if factors.is_empty() { 2 } else { RUN }) as i128;
         let mut steps = vec![SCALE];
         for factor in factors {
             let combined: Vec<_> = steps.iter().filter_map(|step| lcm(*step, factor)).collect();
@@ -44,22 +56,36 @@ impl Explorer {
 
         let mut candidates = Vec::new();
         for distance in (0..=reach).flat_map(|distance| [distance, -distance]) {
-            for (step, anchor) in
-                steps.iter().flat_map(|step| anchors.iter().map(move |anchor| (step, anchor)))
+            for (step, anchor) in steps
+                .iter()
+                .flat_map(|step| anchors.iter().map(move |anchor| (step, anchor)))
             {
                 candidates.extend(
-                    (scaled(*anchor) / step).saturating_add(distance).checked_mul(*step).map(unscaled),
+                    (scaled(*anchor) / step)
+                        .saturating_add(distance)
+                        .checked_mul(*step)
+                        .map(unscaled),
                 );
             }
         }
         let between = anchors
             .windows(2)
             .flat_map(|pair| [0.5, 0.37].map(|share| pair[0] + (pair[1] - pair[0]) * share));
-        let around =
-            anchors.iter().flat_map(|anchor| [0.0, 0.5, -0.5, 0.37, -0.37].map(|offset| anchor + offset));
-        candidates.extend(around.chain(between).chain([1e3, 1e6, -1e6]).map(json_number));
+        let around = anchors
+            .iter()
+            .flat_map(|anchor| [0.0, 0.5, -0.5, 0.37, -0.37].map(|offset| anchor + offset));
+        candidates.extend(
+            around
+                .chain(between)
+                .chain([1e3, 1e6, -1e6])
+                .map(json_number),
+        );
         let takes_fractions = !matches!(node.old.kind, Some(Type::Integer | Type::IntOrString));
-        sieve.offer_all(candidates.into_iter().filter(|it| it.is_i64() || (takes_fractions && it.is_f64())));
+        sieve.offer_all(
+            candidates
+                .into_iter()
+                .filter(|it| it.is_i64() || (takes_fractions && it.is_f64())),
+        );
     }
 }
 

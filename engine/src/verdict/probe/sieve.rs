@@ -45,7 +45,13 @@ pub(super) struct Offered {
 
 impl<'a> Sieve<'a> {
     pub fn new(old: &'a Schema, new: &'a Schema, outer: &'a Interest) -> Self {
-        Self { old, new, outer, classes: HashMap::new(), probes: Vec::new() }
+        Self {
+            old,
+            new,
+            outer,
+            classes: HashMap::new(),
+            probes: Vec::new(),
+        }
     }
 
     pub fn offer_all(&mut self, candidates: impl IntoIterator<Item = Value>) {
@@ -61,26 +67,48 @@ impl<'a> Sieve<'a> {
             return Offered::default();
         }
         let (after, _) = create(self.new, &sent);
-        let trial = Trial { old: self.old, new: self.new, sent: &sent, before: &before, after: &after };
+        let trial = Trial {
+            old: self.old,
+            new: self.new,
+            sent: &sent,
+            before: &before,
+            after: &after,
+        };
         let harms = trial.harms().into_iter().filter(|harm| !harm.inherited);
-        let harms: HashSet<_> = harms.map(|harm| Some((trial.spell(&harm.path), harm.damage))).collect();
+        let harms: HashSet<_> = harms
+            .map(|harm| Some((trial.spell(&harm.path), harm.damage)))
+            .collect();
         let (valid, harm_count) = (accepted == Outcome::Held, harms.len());
 
-        let signature = [self.outer.signature(&before.object), self.outer.signature(&after.object)].concat();
+        let signature = [
+            self.outer.signature(&before.object),
+            self.outer.signature(&after.object),
+        ]
+        .concat();
         let class = self.classes.entry(signature).or_default();
-        let mut leads_class = class.shown.is_empty() || (valid && !class.shown.values().any(|valid| *valid));
+        let mut leads_class =
+            class.shown.is_empty() || (valid && !class.shown.values().any(|valid| *valid));
         let mut is_new = false;
         for harm in harms.into_iter().chain((harm_count == 0).then_some(None)) {
-            if class.shown.get(&harm).is_none_or(|by_valid| valid && !by_valid) {
+            if class
+                .shown
+                .get(&harm)
+                .is_none_or(|by_valid| valid && !by_valid)
+            {
                 is_new = true;
                 leads_class |= harm.is_none();
                 class.shown.insert(harm, valid);
             }
         }
-        is_new |=
-            valid && class.kept.len() < self.outer.variety && class.kept.insert(before.object.to_string());
+        is_new |= valid
+            && class.kept.len() < self.outer.variety
+            && class.kept.insert(before.object.to_string());
         if is_new {
-            self.probes.push(Probe { value: sent, valid, harms: harm_count });
+            self.probes.push(Probe {
+                value: sent,
+                valid,
+                harms: harm_count,
+            });
         }
         Offered { valid, leads_class }
     }

@@ -24,9 +24,13 @@ impl Explorer {
                 .map(|it| Pattern::literal("", it, ""))
                 .collect();
             let entries: Vec<_> = entries.iter().map(Pattern::source).collect();
-            let listed = (!entries.is_empty()).then(|| Pattern::new(&format!("^(?:{})$", entries.join("|"))));
-            for pattern in
-                schema.pattern.iter().chain(format.into_iter().flat_map(Format::patterns)).chain(&listed)
+            let listed = (!entries.is_empty())
+                .then(|| Pattern::new(&format!("^(?:{})$", entries.join("|"))));
+            for pattern in schema
+                .pattern
+                .iter()
+                .chain(format.into_iter().flat_map(Format::patterns))
+                .chain(&listed)
             {
                 if !patterns.contains(pattern) {
                     patterns.push(pattern.clone());
@@ -42,8 +46,12 @@ impl Explorer {
         sieve.offer_all(found.strings.into_iter().map(Value::from));
 
         let variety = node.interest.variety;
-        let seeds: Vec<_> =
-            sieve.values().filter_map(Value::as_str).take(variety.min(8)).map(str::to_owned).collect();
+        let seeds: Vec<_> = sieve
+            .values()
+            .filter_map(Value::as_str)
+            .take(variety.min(8))
+            .map(str::to_owned)
+            .collect();
         for seed in seeds {
             sieve.offer_all(neighbours(&seed, variety).map(Value::from));
         }
@@ -53,12 +61,21 @@ impl Explorer {
 /// Strings that differ a little from `seed`, and so are likely to be valid too.
 fn neighbours(seed: &str, wanted: usize) -> impl Iterator<Item = String> {
     let replaced = seed.char_indices().take(8).flat_map(move |(index, old)| {
-        LETTERS.chars().map(move |new| format!("{}{new}{}", &seed[..index], &seed[index + old.len_utf8()..]))
+        LETTERS
+            .chars()
+            .map(move |new| format!("{}{new}{}", &seed[..index], &seed[index + old.len_utf8()..]))
     });
     let extended = (0..wanted).flat_map(move |number| {
-        let lettered: String =
-            number.to_string().bytes().map(|digit| char::from(digit - b'0' + b'a')).collect();
+        let lettered: String = number
+            .to_string()
+            .bytes()
+            .map(|digit| char::from(digit - b'0' + b'a'))
+            .collect();
         [format!("{seed}{number}"), format!("{seed}{lettered}")]
     });
-    ["a", "", "Z", "a b"].map(str::to_owned).into_iter().chain(extended).chain(replaced)
+    ["a", "", "Z", "a b"]
+        .map(str::to_owned)
+        .into_iter()
+        .chain(extended)
+        .chain(replaced)
 }

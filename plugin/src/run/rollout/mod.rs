@@ -48,7 +48,10 @@ impl Steps for Roller<'_> {
     }
 
     fn is_critical(&self, step: usize) -> bool {
-        matches!(self.plan.steps.get(step), Some(Step::Stop | Step::Swap | Step::Rewind))
+        matches!(
+            self.plan.steps.get(step),
+            Some(Step::Stop | Step::Swap | Step::Rewind)
+        )
     }
 
     fn holds(&self, step: usize) -> bool {
@@ -62,16 +65,27 @@ impl Steps for Roller<'_> {
                 apply::write(self.api, &plan.installers, &plan.job.address, &plan.target).await?;
                 self.hand_over(&plan.target).await
             }
-            Step::Stop if self.journal.notes(OLD).stopped.is_none() => self.stop(&control, &plan.job).await,
+            Step::Stop if self.journal.notes(OLD).stopped.is_none() => {
+                self.stop(&control, &plan.job).await
+            }
             Step::Swap if self.journal.notes(OLD).restored.is_some() => Ok(()),
             Step::Save => self.save(&control).await,
             Step::Stop | Step::Hold => Ok(()),
             Step::Clear => self.delete(&plan.other()).await,
             Step::Swap | Step::Start | Step::Revive | Step::Rewind => {
-                let event = said(self.start(plan.steps[step], &control).await?, "running", "from");
-                self.note(if plan.strategy == Strategy::Savepoint { OLD } else { NEW }, |notes| {
-                    notes.restored = Some(event)
-                })
+                let event = said(
+                    self.start(plan.steps[step], &control).await?,
+                    "running",
+                    "from",
+                );
+                self.note(
+                    if plan.strategy == Strategy::Savepoint {
+                        OLD
+                    } else {
+                        NEW
+                    },
+                    |notes| notes.restored = Some(event),
+                )
                 .await
             }
             Step::Prove => self.prove(&control).await,
@@ -87,7 +101,12 @@ fn said(event: Event, verb: &str, link: &str) -> Event {
 
 impl<'a> Roller<'a> {
     pub fn new(plan: &'a Rollout, journal: &'a Journal, pace: &'a Pace) -> Self {
-        Self { plan, journal, api: &journal.api, pace }
+        Self {
+            plan,
+            journal,
+            api: &journal.api,
+            pace,
+        }
     }
 
     fn control(&self, direction: &str) -> Control {
@@ -104,46 +123,82 @@ impl<'a> Roller<'a> {
     }
 
     async fn note(&self, which: usize, change: impl FnOnce(&mut journal::Notes)) -> Result<()> {
-        let address = if which == OLD { self.plan.job.address.clone() } else { self.plan.other() };
-        self.journal.note(which, format!("{}/{}", address.namespace, address.name), change).await
+        let address = if which == OLD {
+            self.plan.job.address.clone()
+        } else {
+            self.plan.other()
+        };
+        self.journal
+            .note(
+                which,
+                format!("{}/{}", address.namespace, address.name),
+                change,
+            )
+            .await
     }
 
     /// Whichever job is at `address` now.
     async fn job_at(&self, address: &Address) -> Result<(Value, Job)> {
         let object = self.api.get(address).await?.unwrap_or_default();
-        let job =
-            self.plan.job.reread(&object).ok_or_else(|| Failure::failed(format!("{address} is gone")))?;
+        let job = self
+            .plan
+            .job
+            .reread(&object)
+            .ok_or_else(|| Failure::failed(format!("{address} is gone")))?;
         Ok((object, job))
     }
 
     /// The savepoint that the new spec starts from.
     fn savepoint(&self) -> Option<String> {
         let notes = self.journal.notes(OLD);
-        let event = if self.plan.strategy == Strategy::BlueGreen { notes.saved } else { notes.stopped };
-        self.plan.rewind_to.clone().or(event.and_then(|event| event.savepoint))
+        let event = if self.plan.strategy == Strategy::BlueGreen {
+            notes.saved
+        } else {
+            notes.stopped
+        };
+        self.plan
+            .rewind_to
+            .clone()
+            .or(event.and_then(|event| event.savepoint))
     }
 
     async fn save(&self, control: &Control) -> Result<()> {
-        let event = said(control.savepoint(&self.plan.job, None, false).await?, "saved", "to");
+        let event = said(
+            control.savepoint(&self.plan.job, None, false).await?,
+            "saved",
+            "to",
+        );
         self.note(OLD, |notes| notes.saved = Some(event)).await
     }
 
     async fn stop(&self, control: &Control, job: &Job) -> Result<()> {
         self.note(OLD, |notes| notes.is_stopping = true).await?;
         let event = said(control.stop(job).await?, "stopped", "at");
-        self.note(OLD, |notes| (notes.stopped, notes.restored) = (Some(event), None)).await
+        self.note(OLD, |notes| {
+            (notes.stopped, notes.restored) = (Some(event), None)
+        })
+        .await
     }
 
     /// Stops the job once more if someone has started it since our stop: it has the old spec, and newer state.
     async fn stop_again(&self, control: &Control) -> Result<()> {
         let job = &self.plan.job;
-        let Some(object) = self.api.get(&job.address).await?.filter(|object| object.uid() == job.uid) else {
+        let Some(object) = self
+            .api
+            .get(&job.address)
+            .await?
+            .filter(|object| object.uid() == job.uid)
+        else {
             return Ok(());
         };
         match Ticket::on(&object).map(|ticket| ticket.resumed_by) {
-            Some(Some(starter)) if starter != control.attempt => drop(control.restore(job, None).await?),
+            Some(Some(starter)) if starter != control.attempt => {
+                drop(control.restore(job, None).await?)
+            }
             Some(None) if is_started_by_hand(&object) => {}
-            None if job.reread(&object).is_some_and(|now| now.state != State::Stopped) => {}
+            None if job
+                .reread(&object)
+                .is_some_and(|now| now.state != State::Stopped) => {}
             _ => return Ok(()),
         }
         ui::note("  It has been started since its stop.");
@@ -160,22 +215,35 @@ impl<'a> Roller<'a> {
         let (plan, savepoint) = (self.plan, self.savepoint());
         match step {
             Step::Start => {
-                self.create(&plan.other(), &plan.colour(savepoint.as_deref()), &plan.live).await?;
-                control.await_restore(&self.job_at(&plan.other()).await?.1, savepoint.as_deref()).await
+                self.create(
+                    &plan.other(),
+                    &plan.colour(savepoint.as_deref()),
+                    &plan.live,
+                )
+                .await?;
+                control
+                    .await_restore(&self.job_at(&plan.other()).await?.1, savepoint.as_deref())
+                    .await
             }
             Step::Revive => {
                 self.api
-                    .patch(&plan.other(), &json!({"metadata": {"annotations": {names::RETIRED: null}}}))
+                    .patch(
+                        &plan.other(),
+                        &json!({"metadata": {"annotations": {names::RETIRED: null}}}),
+                    )
                     .await?;
-                control.restore(&self.job_at(&plan.other()).await?.1, None).await
+                control
+                    .restore(&self.job_at(&plan.other()).await?.1, None)
+                    .await
             }
             Step::Rewind => self.redeploy(control, &plan.target, savepoint).await,
             _ if needs_new_object(&plan.live, &plan.target) => {
                 self.recreate(control, &plan.target, savepoint).await
             }
             _ => {
-                let event =
-                    control.restore(&plan.job, Some(&|now| plan.replacing(&plan.target, now))).await?;
+                let event = control
+                    .restore(&plan.job, Some(&|now| plan.replacing(&plan.target, now)))
+                    .await?;
                 self.hand_over(&plan.target).await?;
                 Ok(Event { savepoint, ..event })
             }
@@ -207,8 +275,12 @@ impl<'a> Roller<'a> {
         let plan = self.plan;
         let live = self.api.get(&plan.job.address).await?;
         match (live, &savepoint) {
-            (Some(live), Some(path)) if live.uid() == plan.job.uid && !needs_new_object(&live, manifest) => {
-                control.cluster_rewind(&plan.job, path, &|now| plan.replacing(manifest, now)).await
+            (Some(live), Some(path))
+                if live.uid() == plan.job.uid && !needs_new_object(&live, manifest) =>
+            {
+                control
+                    .cluster_rewind(&plan.job, path, &|now| plan.replacing(manifest, now))
+                    .await
             }
             _ => self.recreate(control, manifest, savepoint).await,
         }
@@ -233,7 +305,9 @@ impl<'a> Roller<'a> {
             None => set(&mut wanted, &["spec", "restartNonce"], control.nonce(&self.plan.job)),
         }
         apply::write(self.api, &self.plan.installers, address, &wanted).await?;
-        let event = control.await_restore(&self.job_at(address).await?.1, savepoint.as_deref()).await?;
+        let event = control
+            .await_restore(&self.job_at(address).await?.1, savepoint.as_deref())
+            .await?;
         // Taking a nonce out is no edit, but putting an earlier one back would be.
         let tidy = json!({"spec": {"job": {"savepointRedeployNonce": null, "initialSavepointPath": manifest["spec"]["job"]["initialSavepointPath"]}}});
         self.api.patch(address, &tidy).await?;
@@ -247,24 +321,47 @@ impl<'a> Roller<'a> {
         manifest: &Value,
         savepoint: Option<String>,
     ) -> Result<Event> {
-        let (address, is_cluster) = (&self.plan.job.address, self.plan.job.kind == Kind::FlinkCluster);
+        let (address, is_cluster) = (
+            &self.plan.job.address,
+            self.plan.job.kind == Kind::FlinkCluster,
+        );
         if savepoint.is_none() && self.plan.job.stateful {
             return Err(Failure::failed(
                 "no savepoint is known, so the job would start empty; its object is left as it is",
             ));
         }
-        let old = self.api.get(address).await?.filter(|it| it.annotation(CREATED_BY) != control.attempt);
+        let old = self
+            .api
+            .get(address)
+            .await?
+            .filter(|it| it.annotation(CREATED_BY) != control.attempt);
         if let Some(old) = &old {
-            if is_cluster { control.dismantle(old).await? } else { self.delete(address).await? }
+            if is_cluster {
+                control.dismantle(old).await?
+            } else {
+                self.delete(address).await?
+            }
         } else if is_cluster && self.api.get(address).await?.is_none() {
             control.dismantle(&self.plan.live).await?;
         }
         let old = old.as_ref().unwrap_or(&self.plan.live);
         let mut object = self.plan.successor(manifest, old);
-        set(&mut object, &["metadata", "annotations", CREATED_BY], control.attempt.as_str());
         set(
             &mut object,
-            &["spec", "job", if is_cluster { "fromSavepoint" } else { "initialSavepointPath" }],
+            &["metadata", "annotations", CREATED_BY],
+            control.attempt.as_str(),
+        );
+        set(
+            &mut object,
+            &[
+                "spec",
+                "job",
+                if is_cluster {
+                    "fromSavepoint"
+                } else {
+                    "initialSavepointPath"
+                },
+            ],
             savepoint.clone(),
         );
         self.create(address, &object, old).await?;
@@ -274,27 +371,51 @@ impl<'a> Roller<'a> {
         }
         // A fromSavepoint that stays would rewind the next edit, and taking it out is an edit. So we make that one.
         if Ticket::on(&object).is_none() && object["spec"]["job"]["fromSavepoint"].is_string() {
-            said(control.await_restore(&job, savepoint.as_deref()).await?, "running", "from");
+            said(
+                control.await_restore(&job, savepoint.as_deref()).await?,
+                "running",
+                "from",
+            );
             wait::until(self.pace.timeout, async || {
-                wait::done_if(self.job_at(address).await?.1.state == State::Running, "the job is not running")
+                wait::done_if(
+                    self.job_at(address).await?.1.state == State::Running,
+                    "the job is not running",
+                )
             })
             .await?;
         }
         if object["spec"]["job"]["fromSavepoint"].is_string() {
-            said(control.stop(&job).await?, "stopped again, to take fromSavepoint out,", "at");
+            said(
+                control.stop(&job).await?,
+                "stopped again, to take fromSavepoint out,",
+                "at",
+            );
         }
         control.restore(&job, None).await
     }
 
     /// Creates `object` as the successor of `old`, unless it is there already.
     async fn create(&self, address: &Address, object: &Value, old: &Value) -> Result<()> {
-        self.api.update(address, |live| live.is_none().then(|| object.clone())).await?;
-        Ok(self.api.update(address, |live| inherited(live?, old, &self.plan.installers)).await.map(drop)?)
+        self.api
+            .update(address, |live| live.is_none().then(|| object.clone()))
+            .await?;
+        Ok(self
+            .api
+            .update(address, |live| inherited(live?, old, &self.plan.installers))
+            .await
+            .map(drop)?)
     }
 
     async fn delete(&self, address: &Address) -> Result<()> {
-        if self.api.get(address).await?.is_some_and(|job| !job.label(PROTECTED).is_empty()) {
-            self.api.patch(address, &json!({"metadata": {"labels": {PROTECTED: null}}})).await?;
+        if self
+            .api
+            .get(address)
+            .await?
+            .is_some_and(|job| !job.label(PROTECTED).is_empty())
+        {
+            self.api
+                .patch(address, &json!({"metadata": {"labels": {PROTECTED: null}}}))
+                .await?;
         }
         self.api.delete(address).await?;
         self.control("delete").gone(address, None).await
@@ -322,9 +443,13 @@ impl<'a> Roller<'a> {
             let has_settled = since.elapsed() >= self.pace.settle;
             let Some(details) = flink.details().await? else {
                 return match (job.state, running_since.is_some()) {
-                    (State::Running, false) => wait::done_if(has_settled, "it has not been up for long"),
+                    (State::Running, false) => {
+                        wait::done_if(has_settled, "it has not been up for long")
+                    }
                     (State::Running, true) => wait::done_if(false, "Flink no longer answers"),
-                    (other, _) => Ok(Progress::Failed(format!("the new job did not stay up: {other}"))),
+                    (other, _) => Ok(Progress::Failed(format!(
+                        "the new job did not stay up: {other}"
+                    ))),
                 };
             };
             let started = details["timestamps"]["RUNNING"].as_i64();
@@ -332,25 +457,30 @@ impl<'a> Roller<'a> {
                 || details["timestamps"]["RESTARTING"].as_i64() > Some(0);
             let state = details.text(&["state"]);
             let has_ended = matches!(state, "FINISHED" | "CANCELED" | "FAILED");
-            if has_ended || ((has_restarted || !rest::runs(&details)) && flink.has_failed().await?) {
+            if has_ended || ((has_restarted || !rest::runs(&details)) && flink.has_failed().await?)
+            {
                 let how = if state == "RUNNING" {
                     "it has failed over".to_owned()
                 } else {
                     format!("it is {state}")
                 };
-                return Ok(Progress::Failed(format!("the new job did not stay up: Flink says that {how}")));
+                return Ok(Progress::Failed(format!(
+                    "the new job did not stay up: Flink says that {how}"
+                )));
             }
             if !rest::runs(&details) {
                 return wait::done_if(false, "not all its tasks run");
             }
             let has_checkpoint = match flink.checkpoints_regularly().await? {
-                true => {
-                    flink.checkpoints().await?.is_some_and(|it| it["counts"]["completed"].as_u64() > Some(0))
-                }
+                true => flink
+                    .checkpoints()
+                    .await?
+                    .is_some_and(|it| it["counts"]["completed"].as_u64() > Some(0)),
                 // A savepoint shows as much, and gives the job newer state to fail over to.
                 false => {
                     !job.stateful
-                        || (has_settled && control.savepoint(&job, None, false).await.map(|_| true)?)
+                        || (has_settled
+                            && control.savepoint(&job, None, false).await.map(|_| true)?)
                 }
             };
             wait::done_if(
@@ -362,7 +492,13 @@ impl<'a> Roller<'a> {
         let (mut is_well, mut grace) = (is_well, wait::Grace::new(RESCALE_SHOWS));
         let may_rescale = self.plan.is_autoscaled();
         let look = async || {
-            is_well().await.map(|progress| if may_rescale { grace.soften(progress) } else { progress })
+            is_well().await.map(|progress| {
+                if may_rescale {
+                    grace.soften(progress)
+                } else {
+                    progress
+                }
+            })
         };
         wait::until(self.pace.timeout + self.pace.settle, look).await
     }
@@ -376,17 +512,18 @@ impl<'a> Roller<'a> {
                     "{} has been created anew, so it is not the colour to retire",
                     plan.job.address
                 ));
-                return Err(
-                    failure.next("Delete it and promote again, or keep both with kubectl flink abandon.")
-                );
+                return Err(failure.next(
+                    "Delete it and promote again, or keep both with kubectl flink abandon.",
+                ));
             }
             Some(_) => {}
         }
         let (object, job) = self.job_at(&plan.job.address).await?;
-        let marks =
-            json!({"metadata": {"annotations": {names::RETIRED: plan.other().name, names::JOB: plan.name}}});
+        let marks = json!({"metadata": {"annotations": {names::RETIRED: plan.other().name, names::JOB: plan.name}}});
         self.api.patch(&plan.job.address, &marks).await?;
-        if plan.steps.contains(&Step::Revive) && job.state != State::Running && Ticket::on(&object).is_none()
+        if plan.steps.contains(&Step::Revive)
+            && job.state != State::Running
+            && Ticket::on(&object).is_none()
         {
             // A job that doesn't run can't take a savepoint, and none of its state is wanted.
             self.api
@@ -403,12 +540,20 @@ impl<'a> Roller<'a> {
             };
             return wait::until(self.pace.timeout, is_stopped).await;
         }
-        let event = said(control.stop(&job).await.map_err(Failure::resumable)?, "stopped", "at");
+        let event = said(
+            control.stop(&job).await.map_err(Failure::resumable)?,
+            "stopped",
+            "at",
+        );
         self.note(OLD, |notes| notes.stopped = Some(event)).await
     }
 
     /// Whether the run has been written down as retiring the old colour.
     pub fn is_past_return(&self) -> bool {
-        self.plan.steps.iter().take(self.journal.head().step + 1).any(|step| *step == Step::Retire)
+        self.plan
+            .steps
+            .iter()
+            .take(self.journal.head().step + 1)
+            .any(|step| *step == Step::Retire)
     }
 }

@@ -1,7 +1,7 @@
 //! Finds the installed operators, for the plugin and the webhook alike.
 
 use flink_engine::address::Address;
-use flink_engine::operators::Operator;
+use flink_engine::family::Operator;
 
 use crate::{Api, Query, Result};
 

@@ -4,8 +4,6 @@ use std::process::ExitCode;
 
 use flink_api::Cause;
 
-use crate::ui;
-
 pub type Result<T> = std::result::Result<T, Failure>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -126,11 +124,6 @@ impl Failure {
                 ..first
             })
         })
-    }
-
-    pub fn report(self) -> Exit {
-        ui::error(&self.message, &self.next);
-        self.exit
     }
 }
 

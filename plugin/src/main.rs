@@ -3,15 +3,16 @@
 //! `commands` has one file a command. `planner` turns a target and the cluster into a plan, `run` carries plans out
 //! under a lock and a journal, `jobs` saves, stops and restores one job, and `render` shows results.
 
+mod args;
 mod cli;
+mod cluster;
 mod commands;
 mod connection;
-mod deployment;
 mod failure;
 mod helm;
 mod input;
 mod jobs;
-mod output;
+mod journal;
 mod planner;
 mod render;
 mod run;
@@ -22,6 +23,8 @@ mod webhook;
 use std::process::ExitCode;
 
 use clap::Parser;
+
+use crate::ui::output;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use flink_engine::operators::Progress;
+use flink_engine::family::Progress;
 use tokio::time::Instant;
 
 use crate::failure::{Failure, Result};
+
+/// How long a request is tried again while the API server or a webhook is away.
+pub const OUTAGE: Duration = Duration::from_secs(20);
 
 /// Looks until `look` is done, has failed, or `patience` is over. A passing fault counts as waiting.
 pub async fn until<T>(

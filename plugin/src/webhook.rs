@@ -13,9 +13,9 @@ use flink_engine::rules::Rules;
 use flink_engine::verdict::wire::{Answer, Question};
 use serde_json::{Value, json};
 
+use crate::cluster::apply;
 use crate::connection::certificates;
 use crate::failure::{Failure, Result};
-use crate::run::apply;
 use crate::wait;
 
 pub struct Webhook {

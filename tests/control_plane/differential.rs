@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use flink_engine::crd::Crd;
 use flink_engine::object::Object;
-use flink_engine::report::{Finding, rules};
+use flink_engine::report::{Finding, Verdict, rules};
 use flink_engine::rules::Rules;
-use flink_engine::verdict::{Judge, Means, Verdict};
+use flink_engine::verdict::{Judge, Means};
 use flink_tests::Cluster;
 use flink_tests::fixtures::crd;
 use flink_tests::random::Random;

@@ -139,7 +139,7 @@ fn admission_reviews() {
                 &request,
                 &rules,
                 &[],
-                &flink_engine::operators::settings::Settings::NONE
+                &flink_engine::family::settings::Settings::NONE
             ))
         };
         let Ok(whole) = guard::Request::to_mutate(body.as_bytes()) else {

@@ -73,7 +73,7 @@ fn generated_pages_are_current() {
             rules.collect::<String>()
         ),
     );
-    let hazards = flink_engine::operators::all_hazards().map(|(family, rule, when, message)| {
+    let hazards = flink_engine::family::all_hazards().map(|(family, rule, when, message)| {
         format!(
             "| {family} | {when} | `{}` | {} | {message} |\n",
             rule.name,

@@ -4,8 +4,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use flink_engine::address::Address;
+use flink_engine::family::{Job, State};
 use flink_engine::object::Object;
-use flink_engine::operators::{Job, State};
 use flink_tests::fixtures::{self, address, apache, patched};
 use flink_tests::{Cluster, Outcome, Process, Relay, Stage, Webhook, eventually};
 use serde_json::{Value, json};

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use flink_engine::address::Address;
 use flink_engine::crd::{Crd, lift};
+use flink_engine::family::{Family, Release, Span};
 use flink_engine::object::{Object, remove};
-use flink_engine::operators::{Family, Release, Span};
 use flink_engine::plan::as_manifest;
 use flink_engine::rules::Rules;
 use flink_engine::verdict::{Judge, Means};

@@ -347,7 +347,7 @@ fn the_status_stash_returns_whole_or_not_at_all() {
         ))
         .unwrap();
     cluster.flink(&quickly(&["rollback"])).exits(0);
-    let job = flink_engine::operators::Job::of(&cluster.get(&address(&stopped))).unwrap();
+    let job = flink_engine::family::Job::of(&cluster.get(&address(&stopped))).unwrap();
     assert_eq!(job.last_savepoint.as_deref(), Some("s3://b/new"));
 }
 

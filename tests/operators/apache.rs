@@ -1,8 +1,8 @@
 //! Upgrades and the guard under the real Apache operator.
 
 use flink_engine::address::Address;
+use flink_engine::family::{Job, State};
 use flink_engine::object::Object;
-use flink_engine::operators::{Job, State};
 use flink_tests::fixtures::{address, first_job, job, patched, session};
 use flink_tests::node::Node;
 use flink_tests::within;

@@ -1,7 +1,7 @@
 //! A benchmark that needs the node: each job's downtime under `upgrade`, and under the manual procedure.
 
+use flink_engine::family::{Job, State};
 use flink_engine::object::Object;
-use flink_engine::operators::{Job, State};
 use flink_tests::fixtures::{address, job};
 use flink_tests::node::{Count, Node};
 use flink_tests::within;

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use flink_engine::address::Address;
+use flink_engine::family::Release;
 use flink_engine::manifest;
 pub use flink_engine::object::owner_reference;
 use flink_engine::object::{Object, remove, set};
-use flink_engine::operators::Release;
 use serde_json::{Value, json};
 
 /// The objects in `text`.

@@ -2,11 +2,11 @@
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
+use flink_engine::family::Operator;
 use flink_engine::guard::hooks::COLLECTORS;
 use flink_engine::guard::{MODE, Request};
 use flink_engine::names;
 use flink_engine::object::Object;
-use flink_engine::operators::Operator;
 
 use crate::state::State;
 

@@ -12,7 +12,7 @@ use base64::prelude::BASE64_STANDARD;
 use flink_api::{Api, Query};
 use flink_certs::Keyring;
 use flink_engine::address::Address;
-use flink_engine::convert::crds::CONVERTING;
+use flink_engine::crd::CONVERTING;
 use flink_engine::guard::hooks::{Endpoint, exposes_prefix};
 use flink_engine::names;
 use flink_engine::object::{Object, remove, set};

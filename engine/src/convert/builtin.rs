@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::family::apache::View;
+use crate::family::edit::flink_version;
+use crate::family::settings::flatten;
 use crate::object::{Object, remove, remove_nulls, set};
-use crate::operators::apache::View;
-use crate::operators::edit::flink_version;
-use crate::operators::settings::flatten;
 use crate::partial::{Partial, Reach};
 
 const RECORDS: [[&str; 3]; 2] = [

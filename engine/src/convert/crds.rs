@@ -5,23 +5,15 @@ use serde_json::{Map, Value, json};
 
 use super::step::Action;
 use super::{Converter, Route};
-use crate::crd::{Crd, PRESERVE, fence, lift, preserving, versions_mut};
+use crate::crd::{CONVERTING, Crd, PRESERVE, REWRITING, fence, lift, preserving, versions_mut};
 use crate::guard::hooks::Endpoint;
 use crate::object::{Object, remove, set};
 use crate::rules::Rules;
 use crate::selector::{Segment, Selector};
 
-/// On a CRD that is not as its release ships it, because objects are being rewritten or old manifests are converted.
-pub const CONVERTING: &str = "kubectl-flink.dev/converting";
-const REWRITING: &str = "rewriting";
 const INJECT_CA: &str = "cert-manager.io/inject-ca-from";
 const UPDATE_IT: &str = "update this manifest with kubectl flink convert";
 const SCHEMA: [&str; 2] = ["schema", "openAPIV3Schema"];
-
-/// Whether `crd` holds two shapes, while a run rewrites its objects.
-pub fn is_wide(crd: &Value) -> bool {
-    crd.label(CONVERTING) == REWRITING
-}
 
 fn version<'a>(crd: &'a Value, name: &str) -> &'a Value {
     crd.list(&["spec", "versions"])

@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::builtin::Builtin;
+use crate::family::settings::flatten;
 use crate::manifest::json_number;
 use crate::object::set;
-use crate::operators::settings::flatten;
 use crate::partial::Reach;
 use crate::selector::{Segment, Selector, visit};
 

@@ -98,7 +98,7 @@ impl Crd {
                 .map(str::to_owned)
                 .collect(),
             converts_by_webhook: spec.text(&["conversion", "strategy"]) == "Webhook",
-            is_wide: crate::convert::crds::is_wide(&source),
+            is_wide: is_wide(&source),
             refusals: Vec::new(),
         };
         spec.list(&["versions"])
@@ -329,4 +329,14 @@ impl Version {
                 schema.field(name).filter(|it| !it.is_implied())
             })
     }
+}
+
+/// On a CRD that is not as its release ships it, because objects are being rewritten or old
+/// manifests are converted.
+pub const CONVERTING: &str = "kubectl-flink.dev/converting";
+pub(crate) const REWRITING: &str = "rewriting";
+
+/// Whether `crd` holds two shapes, while a run rewrites its objects.
+pub fn is_wide(crd: &Value) -> bool {
+    crd.label(CONVERTING) == REWRITING
 }

@@ -77,7 +77,7 @@ fn counterpart<'a>(item: &Value, index: usize, earlier: &'a [Value]) -> Option<&
 /// Flink's configuration file as its settings, if it reads as such.
 fn veil_file(text: &str, earlier: Option<&Value>) -> Value {
     let settings = |text: &str| {
-        let flat = crate::operators::settings::flatten(
+        let flat = crate::family::settings::flatten(
             &crate::manifest::yaml_documents::<Value>("", text)
                 .ok()?
                 .pop()?

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
+use crate::family::Family;
 use crate::object::Object;
-use crate::operators::Family;
 
 /// API groups whose fields mean what [`HARMLESS_FIELDS`] takes them to.
 const KNOWN_GROUPS: &str =

@@ -6,12 +6,12 @@ use super::catalogue::*;
 use super::state::{self, Storage};
 use super::{Lookup, Request, at, only_warning};
 use crate::address::Address;
+use crate::family::apache::View;
+use crate::family::edit::{Class, Edit};
+use crate::family::settings::Settings;
+use crate::family::{Job, Kind, Role, State};
 use crate::names;
 use crate::object::Object;
-use crate::operators::apache::View;
-use crate::operators::edit::{Class, Edit};
-use crate::operators::settings::Settings;
-use crate::operators::{Job, Kind, Role, State};
 use crate::report::Finding;
 
 fn restarts_session_cluster(old: &Value, new: &Value) -> bool {

@@ -2,12 +2,11 @@
 
 use super::catalogue::*;
 use super::{Request, at};
-use crate::convert::crds::CONVERTING;
-use crate::crd::Crd;
+use crate::crd::{CONVERTING, Crd};
 use crate::object::Object;
-use crate::report::{Finding, Severity};
+use crate::report::{Finding, Severity, Verdict};
 use crate::rules::Rules;
-use crate::verdict::{Judge, Means, Verdict};
+use crate::verdict::{Judge, Means};
 
 /// What it takes to decide on a write of a CRD.
 pub enum Concern {

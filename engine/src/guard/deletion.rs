@@ -6,9 +6,9 @@ use super::catalogue::*;
 use super::{Lookup, PROTECTED, Request};
 use crate::address::Address;
 use crate::disclosure::redact;
+use crate::family::apache::View;
+use crate::family::{Family, Job, Kind, State, same_savepoint};
 use crate::object::Object;
-use crate::operators::apache::View;
-use crate::operators::{Family, Job, Kind, State, same_savepoint};
 use crate::report::Finding;
 
 /// The savepoint that goes with this FlinkStateSnapshot. Unless told otherwise, the operator disposes of it.

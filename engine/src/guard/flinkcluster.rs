@@ -5,11 +5,11 @@ use serde_json::Value;
 use super::catalogue::*;
 use super::state::{self, Storage};
 use super::{at, only_warning};
+use crate::family::apache::View;
+use crate::family::edit::Edit;
+use crate::family::flinkcluster::control::CONTROL;
+use crate::family::flinkcluster::{has_claims, job_status};
 use crate::object::Object;
-use crate::operators::apache::View;
-use crate::operators::edit::Edit;
-use crate::operators::flinkcluster::control::CONTROL;
-use crate::operators::flinkcluster::{has_claims, job_status};
 use crate::report::Finding;
 
 const PARTS: [&str; 2] = ["jobManager", "taskManager"];

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use super::PROTECTED;
 use crate::convert::Route;
 use crate::convert::stash::{STASH, STATUS_STASH};
+use crate::family::Family;
+use crate::family::apache::CANARY;
+use crate::family::flinkcluster::control::CONTROL;
 use crate::names;
 use crate::object::{Object, digest};
-use crate::operators::Family;
-use crate::operators::apache::CANARY;
-use crate::operators::flinkcluster::control::CONTROL;
 use crate::rules::{KindName, Rules};
 
 /// How long the API server waits for a review, in seconds.

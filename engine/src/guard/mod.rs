@@ -18,9 +18,9 @@ pub use self::request::Request;
 use crate::address::Address;
 use crate::convert;
 use crate::convert::stash::{self, STASH, STATUS_STASH};
+use crate::family::Kind;
+use crate::family::settings::Settings;
 use crate::object::Object;
-use crate::operators::Kind;
-use crate::operators::settings::Settings;
 use crate::report::{Finding, Rule, Severity};
 use crate::rules::Rules;
 

@@ -7,10 +7,10 @@ use serde::de::Error as _;
 use serde_json::Value;
 
 use super::{OVERRIDE, catalogue};
+use crate::family::Kind;
 use crate::names;
 use crate::names::LAST_APPLIED;
 use crate::object::{Object, remove};
-use crate::operators::Kind;
 use crate::partial::{Partial, Reach};
 use crate::rules::Rules;
 

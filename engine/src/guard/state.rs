@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::at;
 use super::catalogue::*;
+use crate::family::apache::View;
+use crate::family::edit::flink_version;
+use crate::family::settings::{CHECKPOINT_DIR, HA_DIR, HA_TYPE, SAVEPOINT_DIR};
 use crate::object::Object;
-use crate::operators::apache::View;
-use crate::operators::edit::flink_version;
-use crate::operators::settings::{CHECKPOINT_DIR, HA_DIR, HA_TYPE, SAVEPOINT_DIR};
 use crate::report::Finding;
 
 /// What no savepoint survives, and what makes Flink drop parts of one.

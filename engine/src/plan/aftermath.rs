@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, Outcome};
-use crate::operators::{Job, Progress, Role, State, same_savepoint};
+use crate::family::{Job, Progress, Role, State, same_savepoint};
 
 /// What can be seen of a job beyond its object.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

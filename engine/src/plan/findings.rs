@@ -1,7 +1,7 @@
 //! What can be wrong with a plan, beyond CRDs and releases.
 
 use super::Migration;
-use crate::operators::{Move, Operator, Side, Span};
+use crate::family::{Move, Operator, Side, Span};
 use crate::report::rules::{error, warning};
 use crate::report::{Finding, Rule};
 

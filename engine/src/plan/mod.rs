@@ -25,8 +25,8 @@ pub use self::owners::{handed_over, inherited};
 pub use self::steps::{Mode, Step};
 use crate::address::Address;
 use crate::convert::{self, Converter, Route};
+use crate::family::Move;
 use crate::object::{Object, digest};
-use crate::operators::Move;
 use crate::report::{Report, Severity, Waivers};
 use crate::rules::Rules;
 

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::family::Kind;
 use crate::names;
 use crate::object::Object;
-use crate::operators::Kind;
 
 /// Whether `object` registers admission webhooks.
 pub fn registers_hooks(object: &Value) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::operators::{Family, Job, Kind, Move, Role, State, flinkcluster, forces_restart};
+use crate::family::{Family, Job, Kind, Move, Role, State, flinkcluster, forces_restart};
 use crate::report::rules::{error, warning};
 use crate::report::{Finding, Findings, Rule, Severity};
 

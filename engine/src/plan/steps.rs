@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Decision, Migration, Plan, Restart, Write};
 use crate::address::Address;
 use crate::crd::{Crd, is_crd};
+use crate::family::{Family, Role, Span, State};
 use crate::names;
 use crate::object::Object;
-use crate::operators::{Family, Role, Span, State};
 
 /// Which part of an upgrade a run does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,13 +2,14 @@
 
 mod finding;
 pub mod rules;
+mod verdict;
 mod waivers;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::finding::{Effect, Finding, Findings, Rule, Severity};
+pub use self::verdict::Verdict;
 pub use self::waivers::Waivers;
-use crate::verdict::Verdict;
 
 /// The answer to "may I make this change?".
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{CANNOT, Rollout, Step, Strategy};
-use crate::operators::{State, same_savepoint};
+use crate::family::{State, same_savepoint};
 use crate::report::rules::error;
 use crate::report::{Finding, Rule};
 

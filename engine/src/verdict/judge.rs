@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Verdict, change, loss, objects};
+use super::{change, loss, objects};
 use crate::convert::{Converter, Route};
 use crate::crd::{Crd, Version};
 use crate::object::{Object, set};
-use crate::report::{Finding, Findings, Severity, WayBack, rules};
+use crate::report::{Finding, Findings, Severity, Verdict, WayBack, rules};
 use crate::rules::Rules;
 
 /// What an upgrade would do beyond replacing the CRD.

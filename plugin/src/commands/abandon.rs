@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::execute::Running;
+use crate::args::Running;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
+use crate::journal::{self, Journal, State};
 use crate::render::report::line;
-use crate::run::journal::{self, Journal, State};
 use crate::run::{self, left_down};
 
 #[derive(clap::Args)]

@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 use flink_engine::address::Address;
 use flink_engine::crd::{Crd, is_crd};
-use flink_engine::manifest::Manifest;
-use flink_engine::object::set;
-use flink_engine::operators::{
+use flink_engine::family::{
     Family, Job, Move, Operator, Release, Side, flinkcluster, link_session_jobs,
 };
+use flink_engine::manifest::Manifest;
+use flink_engine::object::set;
 use flink_engine::report::{Finding, Report, WayBack, rules};
 use flink_engine::verdict::{Means, wire};
 
-use crate::cli::{Judging, Output};
+use crate::args::{Judging, Output};
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
 use crate::planner::assess::{Request, assess};

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use flink_engine::convert::manifests::convert;
+use flink_engine::family::flinkcluster;
 use flink_engine::object::{Object, set};
-use flink_engine::operators::flinkcluster;
 use flink_engine::report::{Findings, Report, Severity, WayBack};
 use serde_json::json;
 
-use crate::cli::{Format, Output};
+use crate::args::{Format, Output};
 use crate::failure::{Exit, Failure, Result};
 use crate::{input, render, ui};
 

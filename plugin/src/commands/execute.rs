@@ -2,31 +2,22 @@
 
 use flink_api::Api;
 use flink_engine::crd::is_crd;
-use flink_engine::operators::{Job, State as JobState, Ticket};
+use flink_engine::family::{Job, State as JobState, Ticket};
 use flink_engine::plan::{Mode, Outcome, Plan, Step, findings};
 use serde_json::{Value, json};
 
 use super::rollback;
-use crate::cli::{Approval, Format, Output};
+use crate::args::{Approval, Format, Running};
+use crate::cluster::survey::compile;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
 use crate::helm::Helm;
-use crate::planner::survey::compile;
-use crate::run::journal::{self, Head, Journal, Kind, State};
-use crate::run::lease::Lease;
+use crate::journal::lease::Lease;
+use crate::journal::{self, Head, Journal, Kind, State};
 use crate::run::upgrade::Upgrade;
-use crate::run::{self, Pace, last_look, left_down};
-use crate::{output, render, ui};
-
-#[derive(Clone, clap::Args)]
-pub struct Running {
-    #[command(flatten)]
-    pub approval: Approval,
-    #[command(flatten)]
-    pub pace: Pace,
-    #[command(flatten)]
-    pub output: Output,
-}
+use crate::run::{self, last_look, left_down};
+use crate::ui::output;
+use crate::{render, ui};
 
 pub struct Executor<'a> {
     pub api: Api,
@@ -270,7 +261,7 @@ impl Executor<'_> {
             };
             return Err(failure.then(next));
         }
-        failure.report();
+        ui::report(failure);
         ui::note("Rolling back.");
         let (back, back_head) =
             rollback::plan(self, &journal.head(), &Default::default(), true).await?;

@@ -4,11 +4,12 @@ use flink_api::Api;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use crate::cli::Output;
+use crate::args::Output;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
-use crate::run::journal::{self, Backup, Head, Notes, word};
-use crate::{output, render, ui};
+use crate::journal::{self, Backup, Head, Notes, word};
+use crate::ui::output;
+use crate::{render, ui};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -14,13 +14,12 @@ use flink_engine::{manifest, names};
 use serde_json::{Value, json};
 
 use super::retire::converted_crds;
-use crate::cli::duration;
+use crate::args::duration;
+use crate::cluster::deployment::await_rollout;
+use crate::cluster::discovery::Discovery;
+use crate::cluster::{apply, survey};
 use crate::connection::{Connection, certificates};
-use crate::deployment::await_rollout;
 use crate::failure::{Exit, Failure, Result};
-use crate::planner::discovery::Discovery;
-use crate::planner::survey;
-use crate::run::apply;
 use crate::webhook::{Webhook, rules_objects};
 use crate::{input, ui, wait};
 

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use flink_engine::operators::{Job, Role, State, Ticket};
+use flink_engine::family::{Job, Role, State, Ticket};
 use futures::{StreamExt, stream};
 use serde_json::json;
 
-use crate::cli::{Output, duration};
+use crate::args::{Output, duration};
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
 use crate::jobs::find::Scope;
 use crate::jobs::{Control, Event};
-use crate::{output, render, ui, wait};
+use crate::ui::output;
+use crate::{render, ui, wait};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -16,7 +16,8 @@ pub mod status;
 pub mod uninstall;
 pub mod upgrade;
 
-use crate::cli::{Command, Format};
+use crate::args::Format;
+use crate::cli::Command;
 use crate::connection::Connection;
 use crate::failure::{Exit, Result};
 use crate::ui;

@@ -2,15 +2,15 @@
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
+use flink_engine::family::apache::View;
+use flink_engine::family::edit::{Class, Edit};
+use flink_engine::family::{Job, Kind, Progress, State};
 use flink_engine::object::{Object, digest};
-use flink_engine::operators::apache::View;
-use flink_engine::operators::edit::{Class, Edit};
-use flink_engine::operators::{Job, Kind, Progress, State};
 use flink_engine::plan::Installers;
 use serde_json::{Value, json};
 
-use super::execute::Running;
 use super::rollout::{CORRECT_IT, describe, spec_diff};
+use crate::args::Running;
 use crate::failure::{Exit, Failure, Result};
 use crate::{ui, wait};
 
@@ -84,7 +84,7 @@ pub async fn follow(
     let changes_colour = edit.class() > Some(Class::Patch) && !edit.touches(".spec.job.state");
     // This is an ordinary edit, on which the guard has its say.
     let api = &api.as_manager("kubectl");
-    crate::run::apply::write(api, &installers, address, target).await?;
+    crate::cluster::apply::write(api, &installers, address, target).await?;
 
     let _activity = ui::Activity::start("following the operator");
     let has_moved = |job: &&Job| {

@@ -2,18 +2,19 @@
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
-use flink_engine::convert::crds::CONVERTING;
+use flink_engine::crd::CONVERTING;
 use flink_engine::manifest::Manifest;
 use flink_engine::object::Object;
 use flink_engine::plan::Mode;
 
-use super::execute::{Executor, Running, unfinished};
+use super::execute::{Executor, unfinished};
+use crate::args::Running;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
+use crate::journal::converting::Record;
+use crate::journal::{self, Head, Kind};
 use crate::planner::assess::Request;
 use crate::planner::{self, Manner};
-use crate::run::converting::Record;
-use crate::run::journal::{self, Head, Kind};
 use crate::ui;
 
 #[derive(clap::Args)]

@@ -11,14 +11,15 @@ use flink_engine::plan::{HelmRun, Mode, Pause, Plan, Restart, registers_hooks};
 use flink_engine::report::Waivers;
 use flink_engine::rules::Rules;
 
-use super::execute::{Executor, Running, unfinished};
+use super::execute::{Executor, unfinished};
+use crate::args::Running;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
 use crate::helm::{self, Helm};
+use crate::journal::{self, Head, Kind};
 use crate::planner::assess::Request;
 use crate::planner::{self, Manner};
 use crate::run::backup;
-use crate::run::journal::{self, Head, Kind};
 use crate::{input, ui};
 
 #[derive(clap::Args)]

@@ -5,28 +5,28 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use flink_api::Api;
 use flink_engine::address::Address;
+use flink_engine::family::Kind as JobKind;
+use flink_engine::family::apache::View;
+use flink_engine::family::edit::{Class, Edit};
+use flink_engine::family::flinkcluster::control as cluster;
 use flink_engine::names;
 use flink_engine::object::{Object, digest, remove, set};
-use flink_engine::operators::Kind as JobKind;
-use flink_engine::operators::apache::View;
-use flink_engine::operators::edit::{Class, Edit};
-use flink_engine::operators::flinkcluster::control as cluster;
 use flink_engine::plan::{Installers, as_manifest, diff};
 use flink_engine::rollout::{Rollout, Strategy, claim_names, fitted, other_colour};
 use serde_json::{Value, json};
 
-use super::execute::{Running, check_unmoved, unfinished};
+use super::execute::{check_unmoved, unfinished};
 use super::native;
-use crate::cli::Format;
+use crate::args::{Format, Pace, Running};
+use crate::cluster::discovery::Discovery;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
 use crate::jobs::find::{JobName, Scope};
-use crate::planner::discovery::Discovery;
+use crate::journal::{self, Head, Journal, Kind, State};
 use crate::render::report::line;
-use crate::run::journal::{self, Head, Journal, Kind, State};
 use crate::run::rollout::{Cause, Roller};
-use crate::run::{self, Pace};
-use crate::{input, output, render, ui};
+use crate::ui::output;
+use crate::{input, render, run, ui};
 
 pub const CORRECT_IT: &str = "Correct the manifest; nothing was written.";
 
@@ -518,7 +518,7 @@ async fn carry_out(
             journal
                 .update(|head| head.error.clone_from(&failure.message))
                 .await?;
-            failure.report();
+            ui::report(failure);
             roller.abort(cause).await.map_err(|failure| match journal.head().state.is_open() {
                 true => {
                     failure.then("The way back is unfinished. Try it again with kubectl flink rollout abort.")

@@ -4,20 +4,21 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use flink_api::Api;
-use flink_engine::operators::{Family, Side};
+use flink_engine::family::{Family, Side};
 use serde::Serialize;
 
 use super::retire::converted_crds;
-use crate::cli::{Format, Output};
+use crate::args::{Format, Output};
+use crate::cluster::survey;
 use crate::connection::Connection;
 use crate::failure::{Exit, Result};
 use crate::jobs::find::Scope;
-use crate::planner::survey;
+use crate::journal::{self, word};
 use crate::render::report::line;
-use crate::run::journal::{self, word};
 use crate::run::left_down;
+use crate::ui::output;
 use crate::webhook::Webhook;
-use crate::{output, render, ui};
+use crate::{render, ui};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -129,7 +130,7 @@ async fn read(api: &Api, scope: &Scope) -> Result<Status> {
         },
         last_savepoint: ours
             .remove(&(it.job.id(), it.job.flink_id))
-            .filter(|_| it.job.state == flink_engine::operators::State::Running)
+            .filter(|_| it.job.state == flink_engine::family::State::Running)
             .or(it.job.last_savepoint),
         namespace: it.job.address.namespace,
         object: it.job.address.name,
@@ -140,7 +141,7 @@ async fn read(api: &Api, scope: &Scope) -> Result<Status> {
         operators,
         ..Side::default()
     };
-    let release = |it: &flink_engine::operators::Operator| {
+    let release = |it: &flink_engine::family::Operator| {
         it.release
             .map_or("of an unknown release".to_owned(), |it| it.to_string())
     };

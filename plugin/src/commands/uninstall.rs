@@ -8,9 +8,9 @@ use flink_engine::rules::Rules;
 
 use super::install::{SERVER, SHARED, embedded};
 use super::retire::converted_crds;
+use crate::cluster::discovery::Discovery;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
-use crate::planner::discovery::Discovery;
 use crate::ui;
 use crate::webhook::rules_objects;
 

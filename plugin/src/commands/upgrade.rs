@@ -6,15 +6,15 @@ use flink_engine::object::digest;
 use flink_engine::plan::Mode;
 use serde_json::json;
 
-use super::execute::{Executor, Running, unfinished};
+use super::execute::{Executor, unfinished};
 use super::rollback;
-use crate::cli::Judging;
+use crate::args::{Judging, Running};
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
 use crate::helm::{self, Helm};
+use crate::journal::{self, Head, Kind, State};
 use crate::planner::assess::Request;
 use crate::planner::{self, Manner};
-use crate::run::journal::{self, Head, Kind, State};
 use crate::{input, ui};
 
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use flink_api::Api;
 use flink_engine::names;
 use kube::config::{AuthInfo, KubeConfigOptions};
 
-use crate::cli::duration;
+use crate::args::duration;
 use crate::failure::{Failure, Result};
 use crate::{input, render, ui};
 

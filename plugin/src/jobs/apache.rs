@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use flink_engine::address::Address;
+use flink_engine::family::apache::{View, control};
+use flink_engine::family::{Job, Progress, Role, State, Ticket, same_savepoint};
 use flink_engine::object::{Object, set};
-use flink_engine::operators::apache::{View, control};
-use flink_engine::operators::{Job, Progress, Role, State, Ticket, same_savepoint};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Control, Event, Proof, Replacement, confirm, starting};
+use crate::cluster::deployment;
 use crate::failure::{Failure, Result};
-use crate::{deployment, wait};
+use crate::wait;
 
 /// The operator writes each status three times, and forgets it if an edit comes between them.
 const STATUS_WRITES: Duration = Duration::from_secs(1);

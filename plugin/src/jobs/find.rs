@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
+use flink_engine::family::{Job, Kind, Operator, Role, link_session_jobs};
 use flink_engine::names;
 use flink_engine::object::Object;
-use flink_engine::operators::{Job, Kind, Operator, Role, link_session_jobs};
 use serde_json::Value;
 
+use crate::cluster::discovery;
 use crate::failure::{Failure, Result};
-use crate::planner::discovery;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Scope {

@@ -1,12 +1,13 @@
 //! Stops and restores a FlinkCluster's job in place. The engine's `flinkcluster::control` says why this way.
 
-use flink_engine::operators::flinkcluster::{control, job_status};
-use flink_engine::operators::{Job, Progress, State, Ticket};
+use flink_engine::family::flinkcluster::{control, job_status};
+use flink_engine::family::{Job, Progress, State, Ticket};
 use serde_json::{Value, json};
 
 use super::{Control, Event, Replacement, confirm, starting};
+use crate::cluster::deployment;
 use crate::failure::{Failure, Result};
-use crate::{deployment, wait};
+use crate::wait;
 
 const ENDED_WITH_JOB: &str = "If its JobManager has ended, find this job's newest savepoint in savepointsDir, \
     and create the FlinkCluster again with it as spec.job.fromSavepoint.";

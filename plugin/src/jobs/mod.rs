@@ -12,16 +12,16 @@ use std::time::Duration;
 
 use flink_api::Api;
 use flink_engine::address::Address;
+use flink_engine::family::{self, Family, Job, Progress, Ticket};
 use flink_engine::object::{Object, digest, set};
-use flink_engine::operators::{self, Family, Job, Progress, Ticket};
 use flink_engine::plan::Installers;
 use flink_engine::rollout::Earlier;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::rest::Flink;
+use crate::cluster::apply;
 use crate::failure::{Failure, Result};
-use crate::run::apply;
 use crate::wait::{self, Grace};
 
 /// Who vouches for a savepoint or a restore.
@@ -251,7 +251,7 @@ impl Control {
                 Family::FlinkCluster => self.cluster_resumed(&object, &job).await?,
             });
             let is_about_this_start = job.kind.family() == Family::Apache
-                || savepoint.is_none_or(|path| operators::flinkcluster::control::started_from(&object, path));
+                || savepoint.is_none_or(|path| family::flinkcluster::control::started_from(&object, path));
             // The operator's word alone counts only once Flink has stayed out of reach.
             match (self.flink(&job).restored(savepoint, &mut seen).await?, said) {
                 (Some(Progress::Done(at)), Progress::Done(_)) => {

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use flink_api::{Api, Cause};
 use flink_engine::address::{Address, escape};
+use flink_engine::family::settings::Flat;
+use flink_engine::family::{Job, Progress, SavepointFormat, same_savepoint};
 use flink_engine::object::Object;
-use flink_engine::operators::settings::Flat;
-use flink_engine::operators::{Job, Progress, SavepointFormat, same_savepoint};
 use serde_json::{Value, json};
 
 use super::reach;

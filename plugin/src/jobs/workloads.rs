@@ -2,14 +2,14 @@
 
 use flink_api::Query;
 use flink_engine::address::Address;
+use flink_engine::family::Job;
+use flink_engine::family::flinkcluster::control;
 use flink_engine::guard::PROTECTED;
 use flink_engine::object::{Object, owner_reference, remove};
-use flink_engine::operators::Job;
-use flink_engine::operators::flinkcluster::control;
 use serde_json::{Value, json};
 
 use super::Control;
-use crate::deployment::is_owned_by;
+use crate::cluster::deployment::is_owned_by;
 use crate::failure::Result;
 
 /// One object, and not a later one of the same name.
@@ -140,7 +140,7 @@ impl Control {
 
     /// Gives the cluster's volume claims an owner that outlasts its StatefulSets.
     pub(super) async fn keep_claims(&self, object: &Value, job: &Job) -> Result<()> {
-        if !flink_engine::operators::flinkcluster::has_claims(object) {
+        if !flink_engine::family::flinkcluster::has_claims(object) {
             return Ok(());
         }
         let address = claim_keeper(job);

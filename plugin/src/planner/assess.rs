@@ -3,27 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flink_api::Api;
-use flink_engine::convert::crds::CONVERTING;
-use flink_engine::crd::{Crd, fence, is_crd, lift};
+use flink_engine::crd::{CONVERTING, Crd, fence, is_crd, lift};
+use flink_engine::family::{Family, Job, Kind, Move, Operator, Release, Side, link_session_jobs};
 use flink_engine::manifest::Manifest;
 use flink_engine::object::{Object, set};
-use flink_engine::operators::{
-    Family, Job, Kind, Move, Operator, Release, Side, link_session_jobs,
-};
 use flink_engine::plan::{Installers, Migration, Write, as_manifest, findings};
 use flink_engine::report::{Finding, Severity, WayBack};
 use flink_engine::rules::Rules;
 use flink_engine::verdict::Means;
 use serde_json::Value;
 
-use super::discovery::Discovery;
 use super::judge::Judge;
 use super::migration::Change;
 use super::operators::set_bystanders_apart;
-use super::survey::{self, compile};
-use crate::cli::Judging;
+use crate::args::Judging;
+use crate::cluster::discovery::Discovery;
+use crate::cluster::survey::{self, compile};
 use crate::failure::{Failure, Result};
-use crate::run::converting::Record;
+use crate::journal::converting::Record;
 use crate::webhook::Webhook;
 use crate::{input, ui};
 

@@ -1,6 +1,7 @@
 //! Decides whether a CRD's objects are rewritten, and which earlier manifests apply afterwards.
 
-use flink_engine::convert::crds::{CONVERTING, Lenient};
+use flink_engine::convert::crds::Lenient;
+use flink_engine::crd::CONVERTING;
 use flink_engine::object::Object;
 use flink_engine::plan::{Migration, Write, findings};
 use flink_engine::report::{Finding, rules};
@@ -9,9 +10,9 @@ use serde_json::Value;
 
 use super::assess::Request;
 use super::judge::{Judge, Judgement};
-use super::survey::compile;
+use crate::cluster::survey::compile;
 use crate::failure::Result;
-use crate::run::converting::Record;
+use crate::journal::converting::Record;
 
 /// The write of one CRD.
 pub struct Change<'a> {

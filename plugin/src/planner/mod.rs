@@ -1,21 +1,19 @@
 //! Turns a target and the cluster into a plan. Nothing here writes.
 
 pub mod assess;
-pub mod discovery;
 pub mod judge;
 mod migration;
 mod operators;
 mod rehearse;
-pub mod survey;
 mod views;
 
 use std::collections::BTreeSet;
 
 use flink_api::Api;
 use flink_engine::address::Address;
+use flink_engine::family::{Family, Job, Kind, Role, State, all_hazards};
 use flink_engine::gitops::Owner;
 use flink_engine::object::Object;
-use flink_engine::operators::{Family, Job, Kind, Role, State, all_hazards};
 use flink_engine::plan::backup::Lost;
 use flink_engine::plan::outcome::{self, Wishes};
 use flink_engine::plan::{HelmRun, Mode, Outcome, Pause, Plan, findings};
@@ -24,6 +22,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use self::assess::{Assessment, Request, assess};
 pub use self::rehearse::{lacking_rights, settle_refusals};
+use crate::cluster::survey;
 use crate::failure::{Failure, Result};
 use crate::jobs::find::JobName;
 use crate::jobs::rest::Flink;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::crd::is_crd;
+use flink_engine::family::{Family, Job, Move, Operator};
 use flink_engine::object::Object;
-use flink_engine::operators::{Family, Job, Move, Operator};
 use flink_engine::plan::{Aim, Installers, Migration, Write, probe};
 use serde_json::Value;
 

@@ -9,7 +9,7 @@ use flink_engine::report::{Finding, Rule, Severity, rules};
 use serde_json::Value;
 
 use super::assess::Assessment;
-use super::survey;
+use crate::cluster::survey;
 use crate::failure::{Failure, Result};
 
 fn is_about(finding: &Finding, rule: &Rule, crd: &Value) -> bool {

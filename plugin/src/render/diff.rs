@@ -1,7 +1,7 @@
 //! A diff, below the line that names its object.
 
 use super::count;
-use crate::cli::Format;
+use crate::args::Format;
 use crate::ui::{self, DIM, GREEN, RED};
 
 const MOST_DIFF_LINES: usize = 16;

@@ -3,7 +3,7 @@
 use flink_engine::report::{Finding, Severity};
 
 use super::{markdown, some};
-use crate::cli::Format;
+use crate::args::Format;
 use crate::ui::{self, DIM, RED, YELLOW, wrap};
 
 const ERRORS_A_GROUP: usize = 8;

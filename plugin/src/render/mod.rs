@@ -6,7 +6,7 @@ mod markdown;
 pub mod plan;
 pub mod report;
 
-use crate::cli::Format;
+use crate::args::Format;
 use crate::ui::{self, BOLD};
 
 /// Columns as kubectl prints them.

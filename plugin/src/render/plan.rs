@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::report::{self, line};
 use super::{diff, findings, table};
-use crate::cli::Format;
+use crate::args::Format;
 use crate::ui;
 
 const MOST_JOBS: usize = 20;

@@ -1,10 +1,10 @@
 //! A verdict with its findings.
 
-use flink_engine::operators::Move;
+use flink_engine::family::Move;
 use flink_engine::report::{Report, Severity};
 
 use super::{count, findings, markdown, some};
-use crate::cli::Format;
+use crate::args::Format;
 use crate::ui::{self, GREEN, RED};
 
 /// One line or paragraph of prose.
@@ -82,7 +82,7 @@ pub fn verdict(format: Format, report: &Report) -> String {
 }
 
 pub fn print(format: Format, report: &Report, changes: &[Move]) {
-    if !crate::output::set_result(report) {
+    if !crate::ui::output::set_result(report) {
         ui::print(
             &[
                 moves(format, changes),

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use flink_api::{Api, Query};
+use flink_engine::family::Progress;
 use flink_engine::object::{Object, remove};
-use flink_engine::operators::Progress;
 use flink_engine::plan::backup::{Comparison, Lost};
 use flink_engine::plan::{Plan, Step, as_manifest};
 use flink_engine::report::Findings;
@@ -13,10 +13,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::AT_ONCE;
-
-use super::journal::{Backup, Head, Journal};
+use crate::cluster::survey::compile;
 use crate::failure::{Failure, Result};
-use crate::planner::survey::compile;
+use crate::journal::{Backup, Head, Journal};
 use crate::{render, ui, wait};
 
 /// Short, since jobs may be down meanwhile. The end of the run tries again.

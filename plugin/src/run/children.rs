@@ -8,8 +8,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::AT_ONCE;
+use crate::cluster::discovery::Discovery;
 use crate::failure::Result;
-use crate::planner::discovery::Discovery;
 use crate::ui;
 
 /// The objects of one kind, at their new version.

@@ -12,10 +12,10 @@ use flink_engine::rules::Rules;
 use flink_engine::verdict::{Means, unheld};
 use serde_json::Value;
 
-use super::apply;
+use crate::cluster::apply;
+use crate::cluster::survey::compile;
 use crate::failure::{Failure, Result};
 use crate::planner::judge::Judge;
-use crate::planner::survey::compile;
 use crate::{render, ui};
 
 /// How often the look is repeated because something else wrote the CRD meanwhile.

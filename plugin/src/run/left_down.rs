@@ -2,17 +2,16 @@
 
 use flink_api::Api;
 use flink_engine::address::Address;
-use flink_engine::convert::crds::is_wide;
-use flink_engine::crd::fence;
+use flink_engine::crd::{fence, is_wide};
+use flink_engine::family::{Job, State, Ticket};
 use flink_engine::names;
 use flink_engine::object::Object;
-use flink_engine::operators::{Job, State, Ticket};
 use flink_engine::plan::Plan;
 use flink_engine::rollout::Rollout;
 
-use super::journal::{self, Head, Kind};
+use crate::cluster::survey::compile;
 use crate::failure::Result;
-use crate::planner::survey::compile;
+use crate::journal::{self, Head, Kind};
 
 /// One sentence for each thing.
 pub async fn by_open_runs(api: &Api) -> Result<Vec<String>> {

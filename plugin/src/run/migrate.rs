@@ -2,8 +2,9 @@
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
-use flink_engine::convert::crds::{Lenient, is_wide};
+use flink_engine::convert::crds::Lenient;
 use flink_engine::convert::{Converter, Latest, Route, managed};
+use flink_engine::crd::is_wide;
 use flink_engine::guard::hooks::converts_for;
 use flink_engine::names;
 use flink_engine::object::{Object, set};
@@ -13,11 +14,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::children::Owners;
-use super::converting::Record;
 use super::last_look::{self, LastLook};
-use super::{AT_ONCE, apply, operator};
+use super::{AT_ONCE, operator};
+use crate::cluster::apply;
+use crate::cluster::survey::compile;
 use crate::failure::{Failure, Result};
-use crate::planner::survey::compile;
+use crate::journal::converting::Record;
 use crate::webhook::Webhook;
 use crate::{ui, wait};
 

@@ -1,53 +1,30 @@
 //! Carries plans out. Each step is written down before it runs, and can run twice.
 
-pub mod apply;
 pub mod backup;
 mod children;
-pub mod converting;
-pub mod journal;
 pub mod last_look;
-pub mod lease;
 pub mod left_down;
 mod migrate;
 mod operator;
 pub mod rollout;
-mod store;
 pub mod upgrade;
 mod verify;
 
 use std::cell::Cell;
-use std::time::Duration;
 
 use flink_api::Api;
-use flink_engine::operators::Progress;
+use flink_engine::family::Progress;
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::journal::{Journal, State};
-use self::lease::Lease;
-use crate::cli::duration;
+use crate::args::Pace;
 use crate::failure::{Failure, Result};
+use crate::journal::lease::Lease;
+use crate::journal::{Journal, State};
+use crate::wait::OUTAGE;
 use crate::{ui, wait};
 
 /// How many requests are open at once, for work that stops no job.
 const AT_ONCE: usize = 16;
-/// How long a step is tried again while the API server or a webhook is away.
-const OUTAGE: Duration = Duration::from_secs(20);
-
-#[derive(Clone, clap::Args)]
-pub struct Pace {
-    /// How many jobs to stop or restore at once
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=256))]
-    pub parallel: u16,
-    /// How long to wait for each savepoint, job or operator
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
-    pub timeout: Duration,
-    /// How long a new operator or job must stay well
-    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = duration)]
-    pub settle: Duration,
-    /// How long the lock outlasts a killed run
-    #[arg(long, value_name = "SECONDS", default_value_t = 15, hide_short_help = true, value_parser = clap::value_parser!(u64).range(1..=600))]
-    pub lock_seconds: u64,
-}
 
 /// Runs `work` while holding the lock.
 pub async fn locked<T>(

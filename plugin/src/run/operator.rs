@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
+use flink_engine::family::Progress;
 use flink_engine::object::Object;
-use flink_engine::operators::Progress;
 use flink_engine::plan::{Aim, Pause, Write, probe};
 use serde_json::{Value, json};
 
-use crate::deployment::pods;
+use crate::cluster::deployment::pods;
 use crate::failure::{Failure, Result};
 use crate::wait;
 

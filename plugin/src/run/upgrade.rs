@@ -4,20 +4,22 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use flink_api::Api;
+use flink_engine::family::apache::control::is_started_by_hand;
+use flink_engine::family::{Job, Operator, Role, State, Ticket};
 use flink_engine::object::Object;
-use flink_engine::operators::apache::control::is_started_by_hand;
-use flink_engine::operators::{Job, Operator, Role, State, Ticket};
 use flink_engine::plan::{Plan, Step};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::journal::Journal;
 use super::migrate::Migrator;
-use super::{Pace, Steps, apply, backup, last_look, operator};
+use super::{Steps, backup, last_look, operator};
+use crate::args::Pace;
+use crate::cluster::{apply, deployment};
 use crate::connection::Connection;
 use crate::failure::{Failure, Result};
 use crate::helm::Helm;
 use crate::jobs::Control;
-use crate::{deployment, ui, wait};
+use crate::journal::Journal;
+use crate::{ui, wait};
 
 pub struct Upgrade<'a> {
     pub(super) plan: &'a Plan,

@@ -6,21 +6,20 @@ use std::time::Duration;
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
+use flink_engine::family::{Job, Progress, Role, State};
 use flink_engine::object::Object;
-use flink_engine::operators::{Job, Progress, Role, State};
 use flink_engine::plan::Decision;
 use flink_engine::plan::aftermath::{self, Sighting};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::journal::Notes;
 use super::upgrade::Upgrade;
 use super::{AT_ONCE, operator};
-use crate::deployment;
+use crate::cluster::{deployment, survey};
 use crate::failure::{Failure, Result};
 use crate::jobs::rest::{self, Flink};
-use crate::planner::survey;
+use crate::journal::Notes;
 use crate::wait::{self, Grace};
 
 /// How long an error that an operator reports may take to pass by itself.
@@ -225,7 +224,7 @@ impl Upgrade<'_> {
         for collection in collections.collect::<BTreeSet<_>>() {
             jobs.extend(survey::jobs(self.api, &collection, &operators).await?);
         }
-        flink_engine::operators::link_session_jobs(&mut jobs);
+        flink_engine::family::link_session_jobs(&mut jobs);
         Ok(jobs.into_iter().map(|job| (job.uid.clone(), job)).collect())
     }
 

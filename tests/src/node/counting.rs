@@ -1,8 +1,8 @@
 //! What the counter job prints, and what that shows of its state.
 
 use flink_engine::address::Address;
+use flink_engine::family::{Job, State};
 use flink_engine::object::Object;
-use flink_engine::operators::{Job, State};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use flink_api::Query;
 use flink_engine::address::Address;
+use flink_engine::family::Release::Numbered;
 use flink_engine::object::Object;
-use flink_engine::operators::Release::Numbered;
 use serde_json::{Value, json};
 
 use super::validator::apache_refusal;

@@ -2,8 +2,8 @@
 
 use flink_api::Query;
 use flink_engine::address::Address;
+use flink_engine::family::Release::Numbered;
 use flink_engine::object::{Object, digest};
-use flink_engine::operators::Release::Numbered;
 use serde_json::{Value, json};
 
 use super::Operator;

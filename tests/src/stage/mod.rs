@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 use flink_api::{Api, Query};
 use flink_certs::Identity;
 use flink_engine::address::Address;
+use flink_engine::family::Release;
 use flink_engine::object::Object;
-use flink_engine::operators::Release;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
@@ -99,12 +99,12 @@ impl Stage {
         }
         for job in jobs {
             eventually("the job runs", || {
-                flink_engine::operators::Job::of(&cluster.get(&fixtures::address(job))).is_some_and(
+                flink_engine::family::Job::of(&cluster.get(&fixtures::address(job))).is_some_and(
                     |job| {
                         let service = Address::core("services")
                             .within(&job.address.namespace)
                             .named(&format!("{}:8081", job.rest.service));
-                        job.state == flink_engine::operators::State::Running
+                        job.state == flink_engine::family::State::Running
                             && cluster
                                 .call(
                                     cluster.api.get_path(

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flink_api::Api;
+use flink_engine::family::Release::{self, Numbered};
 use flink_engine::object::Object;
-use flink_engine::operators::Release::{self, Numbered};
 use serde_json::{Value, json};
 
 use super::apache::{Config, configuration};

@@ -1,18 +1,18 @@
 //! The way back from any step of a rollout. It goes by what the cluster shows, since days may have passed.
 
+use flink_engine::family::flinkcluster::control::needs_new_object;
+use flink_engine::family::{State, Ticket};
 use flink_engine::names;
 use flink_engine::object::Object;
-use flink_engine::operators::flinkcluster::control::needs_new_object;
-use flink_engine::operators::{State, Ticket};
 use flink_engine::rollout::Step;
 use serde_json::{Value, json};
 
 use super::{CREATED_BY, OLD, Roller, said};
+use crate::cluster::apply;
 use crate::failure::{Failure, Result};
 use crate::jobs::rest::{self, Flink};
 use crate::jobs::{Control, Event};
-use crate::run::{apply, journal};
-use crate::ui;
+use crate::{journal, ui};
 
 const OR_ABANDON: &str = "To close the run and leave all as it is: kubectl flink abandon";
 
@@ -232,7 +232,7 @@ impl Roller<'_> {
         };
         if notes.restored.is_none() {
             match self.redeploy(control, old, self.savepoint()).await {
-                Err(failure) if !failure.is_resumable() => drop(failure.report()),
+                Err(failure) if !failure.is_resumable() => drop(ui::report(failure)),
                 ended => return ended,
             }
         }

@@ -4,23 +4,25 @@ mod abort;
 
 use flink_api::Api;
 use flink_engine::address::Address;
+use flink_engine::family::apache::control::is_started_by_hand;
+use flink_engine::family::flinkcluster::control::needs_new_object;
+use flink_engine::family::{Job, Kind, Progress, State, Ticket};
 use flink_engine::guard::PROTECTED;
 use flink_engine::names;
 use flink_engine::object::{Object, set};
-use flink_engine::operators::apache::control::is_started_by_hand;
-use flink_engine::operators::flinkcluster::control::needs_new_object;
-use flink_engine::operators::{Job, Kind, Progress, State, Ticket};
 use flink_engine::plan::inherited;
 use flink_engine::rollout::{Rollout, Step, Strategy};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 pub use self::abort::Cause;
-use super::journal::{self, Journal};
-use super::{Pace, Steps, apply};
+use super::Steps;
+use crate::args::Pace;
+use crate::cluster::apply;
 use crate::failure::{Failure, Result};
 use crate::jobs::rest::{self, Flink};
 use crate::jobs::{Control, Event};
+use crate::journal::{self, Journal};
 use crate::{ui, wait};
 
 /// The journal's notes on the old job and on the new one.

@@ -10,10 +10,10 @@
 use serde_json::{Value, json};
 
 use super::{is_updating, job_status, revision};
+use crate::family::apache::View;
+use crate::family::{Job, Progress, Ticket, same_savepoint};
 use crate::names::RESTORED;
 use crate::object::{Object, owner_reference};
-use crate::operators::apache::View;
-use crate::operators::{Job, Progress, Ticket, same_savepoint};
 
 /// Asks the operator for a savepoint or a stop.
 pub const CONTROL: &str = "flinkclusters.flinkoperator.k8s.io/user-control";

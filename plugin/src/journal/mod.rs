@@ -2,6 +2,10 @@
 //!
 //! A run has a small head that says where it stands, a plan and backups that never change, and notes on its jobs.
 
+pub mod converting;
+pub mod lease;
+pub mod store;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
@@ -14,8 +18,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::lease::Lease;
-use super::store::{self, secrets};
+use self::lease::Lease;
+use self::store::secrets;
 use crate::failure::{Failure, Result};
 use crate::jobs::Event;
 use crate::wait;

@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cli::Format;
+use crate::args::Format;
 use crate::failure::{Exit, Failure, Result};
 use crate::ui;
 
@@ -87,11 +87,13 @@ pub fn end(outcome: Result<Exit>) -> Exit {
         };
         ui::print_data(&print(&redacted(&document)));
     }
-    let exit = outcome.unwrap_or_else(Failure::report);
+    let exit = outcome.unwrap_or_else(ui::report);
     let fault = stdout().fault.take();
-    match fault
-        .map(|error| Failure::failed(format!("could not write the result: {error}")).report())
-    {
+    match fault.map(|error| {
+        ui::report(Failure::failed(format!(
+            "could not write the result: {error}"
+        )))
+    }) {
         Some(failed) if exit == Exit::Done => failed,
         _ => exit,
     }

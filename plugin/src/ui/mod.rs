@@ -1,5 +1,7 @@
 //! All output. Results go to stdout; progress, hints and errors to stderr.
 
+pub mod output;
+
 use std::io::{IsTerminal, Write};
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
@@ -9,8 +11,7 @@ use flink_engine::disclosure::{self, Secrets};
 use indicatif::{MultiProgress, ProgressBar};
 use serde::Serialize;
 
-use crate::failure::{Failure, Result};
-use crate::output;
+use crate::failure::{Exit, Failure, Result};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -165,6 +166,11 @@ pub fn error(message: &str, next: &str) {
             .collect::<String>(),
     );
     next.lines().for_each(note);
+}
+
+pub fn report(failure: Failure) -> Exit {
+    error(&failure.message, &failure.next);
+    failure.exit
 }
 
 /// A line that says what is going on, and on a terminal shows that it still is.

@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 
 use super::View;
+use crate::family::Release::{self, Numbered};
+use crate::family::hazard::{Hazard, NeededKind, When};
+use crate::family::rbac::Right;
+use crate::family::settings::CHECKPOINT_DIR;
+use crate::family::{Mark, Table};
 use crate::object::Object;
-use crate::operators::Release::{self, Numbered};
-use crate::operators::hazard::{Hazard, NeededKind, When};
-use crate::operators::rbac::Right;
-use crate::operators::settings::CHECKPOINT_DIR;
-use crate::operators::{Mark, Table};
 use crate::report::rules::{error, warning};
 
 const GROUP: &str = "flink.apache.org";
@@ -17,7 +17,7 @@ const fn one(minor: u16) -> Release {
     Numbered(1, minor, 0)
 }
 
-pub(in crate::operators) static TABLE: Table = Table {
+pub(in crate::family) static TABLE: Table = Table {
     title: "Apache operator",
     group: GROUP,
     newest: one(15),

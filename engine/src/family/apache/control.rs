@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{View, keys};
+use crate::family::{Family, Job, Progress, SavepointFormat, Ticket};
 use crate::object::Object;
-use crate::operators::{Family, Job, Progress, SavepointFormat, Ticket};
 
 /// The ticket for stopping a running job, and the merge patch of its spec that asks for the stop.
 pub fn stop(view: &View<'_>, job: &Job) -> (Ticket, Value) {

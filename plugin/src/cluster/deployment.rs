@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
+use flink_engine::family::Progress;
 use flink_engine::object::Object;
-use flink_engine::operators::Progress;
 use serde_json::Value;
 
 use crate::failure::{Failure, Result};

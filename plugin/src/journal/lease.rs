@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::OUTAGE;
 use crate::failure::{Failure, Result};
+use crate::wait::OUTAGE;
 use crate::{ui, wait};
 
 pub struct Lease {

@@ -1,12 +1,12 @@
 //! The releases of the FlinkCluster operators: how to tell them apart, and what changes between them.
 
 use super::{has_claims, job_status};
+use crate::family::Release::{self, Gcp, Numbered};
+use crate::family::apache::View;
+use crate::family::hazard::{Hazard, When};
+use crate::family::rbac::Right;
+use crate::family::{Mark, Span, Table};
 use crate::object::Object;
-use crate::operators::Release::{self, Gcp, Numbered};
-use crate::operators::apache::View;
-use crate::operators::hazard::{Hazard, When};
-use crate::operators::rbac::Right;
-use crate::operators::{Mark, Span, Table};
 use crate::report::rules::{error, warning};
 
 const fn spotify(minor: u16, patch: u16) -> Release {
@@ -20,7 +20,7 @@ const FIRST_OF_SPOTIFY: Release = spotify(0, 0);
 /// The releases under which an upgrade or a rollback restores a job. Earlier ones can start it empty.
 pub const RESTORES: Span = Span::since(spotify(4, 1));
 
-pub(in crate::operators) static TABLE: Table = Table {
+pub(in crate::family) static TABLE: Table = Table {
     title: "FlinkCluster operator",
     group: "flinkoperator.k8s.io",
     repositories: &["spotify/flink-operator", "flink-operator/flink-operator"],

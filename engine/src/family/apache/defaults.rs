@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use crate::family::Watch;
+use crate::family::edit::flink_version;
+use crate::family::settings::{Flat, decisive, flatten};
 use crate::manifest;
 use crate::object::Object;
-use crate::operators::Watch;
-use crate::operators::edit::flink_version;
-use crate::operators::settings::{Flat, decisive, flatten};
 
 const FOR_NAMESPACE: &str = "kubernetes.operator.default-configuration.namespace.";
 const FOR_VERSION: &str = "kubernetes.operator.default-configuration.flink-version.";
@@ -22,7 +22,7 @@ fn variable<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
 }
 
 /// The volumes that hold the configuration, weakest first. Null stands for one that is no ConfigMap.
-pub(in crate::operators) fn volumes(pod: &Value, container: &Value) -> Vec<Value> {
+pub(in crate::family) fn volumes(pod: &Value, container: &Value) -> Vec<Value> {
     let volume_at = |folder: &str| {
         let is_there = |mount: &&Value| {
             mount.text(&["mountPath"]).trim_end_matches('/') == folder.trim_end_matches('/')
@@ -43,7 +43,7 @@ pub(in crate::operators) fn volumes(pod: &Value, container: &Value) -> Vec<Value
 }
 
 /// What the operator reads from `volume`. Flink takes the legacy file if both are there.
-pub(in crate::operators) fn read(volume: &Value, config_map: &Value) -> Option<Flat> {
+pub(in crate::family) fn read(volume: &Value, config_map: &Value) -> Option<Flat> {
     let file = |name: &str| match volume.list(&["items"]) {
         [] => config_map["data"][name].as_str(),
         items => config_map["data"][items
@@ -73,7 +73,7 @@ fn legacy_setting(line: &str) -> Option<(String, String)> {
 }
 
 /// Which objects the operator takes, by its environment alone.
-pub(in crate::operators) fn watch_of(container: &Value) -> Watch {
+pub(in crate::family) fn watch_of(container: &Value) -> Watch {
     let listed = ["WATCH_NAMESPACES", "FLINK_OPERATOR_WATCH_NAMESPACES"]
         .iter()
         .find_map(|name| variable(container, name));
@@ -84,7 +84,7 @@ pub(in crate::operators) fn watch_of(container: &Value) -> Watch {
 }
 
 /// Adds what its configuration says. The environment wins.
-pub(in crate::operators) fn narrow(watch: &mut Watch, config: &Flat) {
+pub(in crate::family) fn narrow(watch: &mut Watch, config: &Flat) {
     if let Some(listed) = config
         .get("kubernetes.operator.watched.namespaces")
         .filter(|_| watch.namespaces.is_empty())
@@ -106,7 +106,7 @@ fn names_in(list: &str) -> Vec<String> {
 }
 
 /// The defaults of a job: the plain keys, then its namespace's, then those of each Flink version up to its own.
-pub(in crate::operators) fn of_job(
+pub(in crate::family) fn of_job(
     config: &Flat,
     namespace: &str,
     version: Option<(u32, u32)>,

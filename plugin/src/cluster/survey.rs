@@ -3,9 +3,9 @@
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::crd::Crd;
+use flink_engine::family::{Family, Job, Operator};
 use flink_engine::gitops::Owner;
 use flink_engine::object::Object;
-use flink_engine::operators::{Family, Job, Operator};
 use flink_engine::plan::names_only_jobs;
 use serde_json::{Value, json};
 

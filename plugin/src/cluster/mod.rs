@@ -1,0 +1,6 @@
+//! Reads and writes what is installed in the cluster.
+
+pub mod apply;
+pub mod deployment;
+pub mod discovery;
+pub mod survey;

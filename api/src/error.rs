@@ -55,7 +55,7 @@ impl Error {
             || format!("HTTP {code} {:.200}", String::from_utf8_lossy(body).trim()),
             str::to_owned,
         );
-        // A webhook chooses its own status: Apache's says 500, and Spotify's 403 or 410.
+        // A webhook chooses its own status: operators' say 403, 410 or 500.
         let cause = if is_denial(&message) {
             Cause::Denied(code, message)
         } else {
@@ -129,6 +129,14 @@ impl Error {
     /// Whether an admission webhook or policy refused it.
     pub fn is_denied(&self) -> bool {
         matches!(self.cause, Cause::Denied(..))
+    }
+
+    /// The webhook that has refused it or could not be called. The API server only quotes its name.
+    pub fn webhook(&self) -> Option<&str> {
+        let (Cause::Refused(_, message) | Cause::Denied(_, message)) = &self.cause else {
+            return None;
+        };
+        Some(message.split_once("webhook \"")?.1.split_once('"')?.0)
     }
 
     /// Whether a strict write was refused for a field that the schema doesn't have.

@@ -1,10 +1,12 @@
 //! A small JSON client for the Kubernetes API, with a deadline on every request and errors that name their object.
 
 mod client;
+mod discovery;
 mod error;
 mod list;
 mod observer;
 mod operators;
+mod typed;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -14,12 +16,13 @@ use flink_engine::address::{Address, escape};
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
+pub use self::discovery::Resource;
 pub use self::error::{Cause, Error};
 pub use self::list::{Listing, Query};
 pub use self::observer::{Exchange, observe};
+pub use self::typed::is_held;
 
 /// The result of a request.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -312,47 +315,25 @@ impl Api {
 
     /// Deletes the object and, in the background, what it owns. Returns whether it existed.
     pub async fn delete(&self, address: &Address) -> Result<bool> {
-        self.delete_with(address, "Background", None).await
-    }
-
-    /// Deletes the object and leaves what it owns. Returns whether it existed.
-    pub async fn orphan(&self, address: &Address) -> Result<bool> {
-        self.delete_with(address, "Orphan", None).await
+        self.delete_with(address, json!({"propagationPolicy": "Background"}))
+            .await
     }
 
     /// Deletes a pod with so many seconds of grace. Returns whether it existed.
     pub async fn end(&self, pod: &Address, seconds: u8) -> Result<bool> {
-        self.delete_with(pod, "Background", Some(seconds)).await
+        self.delete_with(pod, json!({"gracePeriodSeconds": seconds}))
+            .await
     }
 
-    async fn delete_with(
-        &self,
-        address: &Address,
-        policy: &str,
-        grace: Option<u8>,
-    ) -> Result<bool> {
-        let options = json!({"propagationPolicy": policy, "gracePeriodSeconds": grace, "dryRun": self.dry_run.then_some(["All"])});
+    /// Deletes the object with these DeleteOptions. Returns whether it existed.
+    pub async fn delete_with(&self, address: &Address, mut options: Value) -> Result<bool> {
+        options["dryRun"] = json!(self.dry_run.then_some(["All"]));
         let request = Request::delete(address.url()).header(CONTENT_TYPE, JSON);
         let deleted = self
             .json(request, Some(&options), &|| format!("delete {address}"))
             .await;
         Ok(absent_if_not_found(deleted)?.is_some())
     }
-}
-
-/// Whether someone holds this Lease and has renewed it in time. Clocks may be a minute apart.
-pub fn is_held(lease: &Value) -> bool {
-    let renewed = lease["spec"]["renewTime"]
-        .as_str()
-        .and_then(|time| time.parse::<Timestamp>().ok());
-    let lasts = lease["spec"]["leaseDurationSeconds"]
-        .as_i64()
-        .unwrap_or_default()
-        + 60;
-    lease["spec"]["holderIdentity"]
-        .as_str()
-        .is_some_and(|holder| !holder.is_empty())
-        && renewed.is_some_and(|renewed| Timestamp::now().as_second() - renewed.as_second() < lasts)
 }
 
 /// Describes a request, only if it fails.

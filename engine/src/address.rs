@@ -82,6 +82,15 @@ impl Address {
         self
     }
 
+    /// An object of another kind in the same group, version and namespace.
+    pub fn sibling(&self, plural: &str, name: &str) -> Self {
+        Self {
+            plural: plural.to_owned(),
+            name: name.to_owned(),
+            ..self.clone()
+        }
+    }
+
     /// The API group.
     pub fn group(&self) -> &str {
         self.api_version

@@ -14,8 +14,8 @@ pub const STOPPED: &str = "kubectl-flink.dev/stopped";
 pub const RETIRED: &str = "kubectl-flink.dev/retired-for";
 /// On both colours: the name of the job that they stand for.
 pub const JOB: &str = "kubectl-flink.dev/job";
-/// On a FlinkCluster's submitter pod: any new value is an edit, after which the operator submits the job again.
-pub const RESTORED: &str = "kubectl-flink.dev/restored";
+/// On an object that a run has created anew: that run's try.
+pub const CREATED_BY: &str = "kubectl-flink.dev/created-by";
 /// Where client-side apply records the last manifest.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The key of the rules file in its ConfigMap.
@@ -36,11 +36,16 @@ pub fn mutating_configuration() -> Address {
     }
 }
 
-/// The Lease that a run holds.
+/// The Lease that a run holds which changes an installation.
 pub fn lock() -> Address {
     Address::new("coordination.k8s.io/v1", "leases")
         .within(NAMESPACE)
         .named("run")
+}
+
+/// The Lease that a run holds which changes only the job with this `namespace/name`.
+pub fn job_lock(job: &str) -> Address {
+    lock().named(&format!("job-{}", crate::object::digest(&job.into())))
 }
 
 /// The webhook's Service.

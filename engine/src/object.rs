@@ -114,3 +114,9 @@ pub fn remove_nulls(value: &mut Value) {
 pub fn owner_reference(owner: &Value) -> Value {
     json!({"apiVersion": owner["apiVersion"], "kind": owner.kind(), "name": owner.name(), "uid": owner.uid()})
 }
+
+/// Whether `object` has the owner with this UID.
+pub fn is_owned_by(object: &Value, uid: &str) -> bool {
+    let owners = object.list(&["metadata", "ownerReferences"]);
+    owners.iter().any(|owner| owner["uid"] == uid)
+}

@@ -101,25 +101,6 @@ impl<'a> Rest<'a> {
             .find(|(it, _)| it.0 == key)
             .map(|(_, rest)| rest)
     }
-
-    /// Parses what is left into `value`.
-    pub fn fill(&self, value: &mut Value) -> serde_json::Result<()> {
-        for (key, text) in &self.texts {
-            crate::object::set(value, &[&key.0], serde_json::from_str::<Value>(text.get())?);
-        }
-        self.below
-            .iter()
-            .try_for_each(|(key, rest)| value.get_mut(&*key.0).map_or(Ok(()), |it| rest.fill(it)))
-    }
-}
-
-/// By their text, so equal values that are written in other ways differ.
-impl PartialEq for Rest<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        let [ours, theirs] =
-            [self, other].map(|it| it.texts.iter().map(|(key, text)| (&*key.0, text.get())));
-        ours.eq(theirs) && self.below == other.below
-    }
 }
 
 /// A value with the rest beside it. It is written with both, and where both have a field, the value's counts.

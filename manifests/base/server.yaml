@@ -34,7 +34,6 @@ rules:
   # To know the writes of a run.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [run]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

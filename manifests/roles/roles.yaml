@@ -13,13 +13,17 @@ metadata:
 rules:
   - apiGroups: [flink.apache.org, flinkoperator.k8s.io]
     resources: ["*"]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [apiextensions.k8s.io, admissionregistration.k8s.io, rbac.authorization.k8s.io, apps, cert-manager.io]
     resources: ["*"]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [namespaces, nodes, serviceaccounts, configmaps, services, services/proxy]
+    resources: [namespaces, nodes, serviceaccounts, configmaps, resourcequotas, services, services/proxy]
     verbs: [get, list]
+  # To tell a run that is at work from one that was killed.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch]
   - apiGroups: [argoproj.io, kustomize.toolkit.fluxcd.io, helm.toolkit.fluxcd.io]
     resources: [applications, kustomizations, helmreleases]
     verbs: [list]
@@ -36,7 +40,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list]
+    verbs: [get, list, watch]
 ---
 # For every command but install and uninstall. Whoever may replace an operator's roles can grant any right,
 # so treat this as an administrator's role.
@@ -47,10 +51,10 @@ metadata:
 rules:
   - apiGroups: [flink.apache.org, flinkoperator.k8s.io]
     resources: ["*"]
-    verbs: [get, list, create, update, patch, delete]
+    verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [apiextensions.k8s.io, admissionregistration.k8s.io, cert-manager.io]
     resources: ["*"]
-    verbs: [get, list, create, update, patch]
+    verbs: [get, list, watch, create, update, patch]
   # To take back the webhook configurations that an upgrade added.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
@@ -62,8 +66,12 @@ rules:
     resources: [namespaces, serviceaccounts, persistentvolumeclaims]
     verbs: [get, list, create, update, patch]
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [nodes, resourcequotas]
     verbs: [list]
+  # For the cause of a failed start.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   # Flink's REST API and the webhook.
   - apiGroups: [""]
     resources: [services/proxy]
@@ -75,7 +83,7 @@ rules:
     verbs: [get, list, create, update, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, list, watch, create, update]
   - apiGroups: [argoproj.io, kustomize.toolkit.fluxcd.io, helm.toolkit.fluxcd.io]
     resources: [applications, kustomizations, helmreleases]
     verbs: [list]
@@ -87,4 +95,4 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, create, update, patch, delete]
+    verbs: [get, list, watch, create, update, patch, delete]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use flink_engine::family::Release;
+use flink_engine::family::{Release, Terms};
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 pub enum Format {
@@ -43,7 +43,7 @@ pub struct Judging {
     /// The target's release, where no label or tag says it
     #[arg(long, value_name = "RELEASE")]
     pub to_release: Option<Release>,
-    /// The Flink version of FlinkClusters that lack one and can't be asked
+    /// The Flink version of jobs that lack one and can't be asked
     #[arg(long, value_name = "VERSION")]
     pub flink_version: Option<String>,
     /// Read folders with their subfolders
@@ -105,4 +105,19 @@ pub struct Running {
     pub pace: Pace,
     #[command(flatten)]
     pub output: Output,
+}
+
+impl Pace {
+    /// The terms under which the try `attempt` works.
+    pub fn terms(&self, attempt: String) -> Terms {
+        Terms {
+            attempt,
+            patience: millis(self.timeout),
+            settle: millis(self.settle),
+        }
+    }
+}
+
+pub fn millis(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }

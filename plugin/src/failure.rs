@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use flink_api::Cause;
+use flink_engine::observe::{Fault, FaultKind};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -34,14 +35,20 @@ pub struct Failure {
     pub exit: Exit,
     pub message: String,
     pub next: String,
-    /// Trying again soon may well work.
-    pub is_transient: bool,
-    /// A run that meets it stays as it is, to be resumed.
-    pub holds_run: bool,
-    /// What was awaited may yet happen.
-    pub timed_out: bool,
-    /// A webhook or a policy has refused a write.
-    pub is_denial: bool,
+    pub gravity: Gravity,
+}
+
+/// What a failure says about the plan that met it, from most to least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gravity {
+    /// The new release is at fault, whatever the step was about.
+    OfRelease,
+    /// The step can't be done.
+    Final,
+    /// Nothing: the run stays as it is, to be resumed.
+    Holding,
+    /// Nothing, and trying again soon may well work.
+    Passing,
 }
 
 impl Failure {
@@ -51,10 +58,7 @@ impl Failure {
             exit: Exit::CouldNotRun,
             message: message.into(),
             next: next.into(),
-            is_transient: false,
-            holds_run: false,
-            timed_out: false,
-            is_denial: false,
+            gravity: Gravity::Holding,
         }
     }
 
@@ -62,6 +66,7 @@ impl Failure {
     pub fn failed(message: impl Into<String>) -> Self {
         Self {
             exit: Exit::Refused,
+            gravity: Gravity::Final,
             ..Self::cannot(message, "")
         }
     }
@@ -97,21 +102,37 @@ impl Failure {
         }
     }
 
-    pub fn resumable(self) -> Self {
+    pub fn holding(self) -> Self {
         Self {
-            holds_run: true,
+            gravity: Gravity::Holding,
             ..self
         }
     }
 
-    /// Whether it says nothing against the plan, only that the run can't go on right now.
-    pub fn is_resumable(&self) -> bool {
-        self.holds_run || self.is_transient || self.exit == Exit::CouldNotRun
+    /// The same, as the new release's fault if it is anyone's.
+    pub fn blaming_release(self) -> Self {
+        if self.is_final() {
+            Self {
+                gravity: Gravity::OfRelease,
+                ..self
+            }
+        } else {
+            self
+        }
+    }
+
+    /// Whether it speaks against the plan, and not only against going on right now.
+    pub fn is_final(&self) -> bool {
+        self.gravity <= Gravity::Final
+    }
+
+    pub fn is_passing(&self) -> bool {
+        self.gravity == Gravity::Passing
     }
 
     /// One failure that tells of all, if there are any. It is final if any of them is.
     pub fn of_all(mut failures: Vec<Self>) -> Result<()> {
-        failures.sort_by_key(Self::is_resumable);
+        failures.sort_by_key(|failure| failure.gravity);
         let mut messages: Vec<_> = failures
             .iter()
             .take(10)
@@ -155,11 +176,25 @@ impl From<flink_api::Error> for Failure {
             ),
             Cause::Refused(..) | Cause::Expired(_) => (Exit::Refused, ""),
         };
+        let gravity = match exit {
+            _ if error.is_transient() => Gravity::Passing,
+            Exit::CouldNotRun => Gravity::Holding,
+            Exit::Done | Exit::Refused => Gravity::Final,
+        };
         Self {
             exit,
-            is_transient: error.is_transient(),
-            is_denial: error.is_denied(),
+            gravity,
             ..Self::cannot(error.to_string(), next)
+        }
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        match fault.kind {
+            FaultKind::Failed => Self::failed(fault.message).next(fault.advice),
+            FaultKind::Held => Self::failed(fault.message).next(fault.advice).holding(),
+            FaultKind::Input => Self::cannot(fault.message, fault.advice),
         }
     }
 }

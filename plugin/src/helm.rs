@@ -9,7 +9,9 @@ use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::crd::is_crd;
 use flink_engine::family::Operator;
-use flink_engine::manifest::{self, Manifest};
+use flink_engine::manifest::{
+    Manifest, {self},
+};
 use flink_engine::object::{Object, digest};
 use flink_engine::plan::{HelmRun, Rendered, probe};
 use serde_json::{Value, json};

@@ -4,7 +4,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use flink_engine::crd::{Crd, is_crd};
-use flink_engine::manifest::{self, MAX_BYTES, Manifest};
+use flink_engine::manifest::{
+    MAX_BYTES, Manifest, {self},
+};
 use flink_engine::object::Object;
 use flink_engine::report::Waivers;
 use flink_engine::rules::Rules;

@@ -1,8 +1,8 @@
 //! kubectl-flink: read -> judge -> plan -> (approve) -> run -> verify.
 //!
-//! `commands` has one file a command. `planner` turns a target and the cluster into a plan, `run` carries plans out
-//! under a lock and a journal, `jobs` saves, stops and restores one job, and `render` shows results.
-
+//! `commands` has one file a command. `planner` turns a target and the cluster into a plan, `run`
+//! carries plans out, `journal` records and locks them, `cluster` reads and writes, and `render`
+//! shows results.
 mod args;
 mod cli;
 mod cluster;
@@ -11,7 +11,7 @@ mod connection;
 mod failure;
 mod helm;
 mod input;
-mod jobs;
+
 mod journal;
 mod planner;
 mod render;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flink_engine::family::Progress;
+use flink_engine::observe::Progress;
 use tokio::time::Instant;
 
 use crate::failure::{Failure, Result};
@@ -25,21 +25,15 @@ pub async fn until<T>(
                     "kubectl flink status shows the operator and its jobs; --timeout waits longer.",
                 )
             }
-            Err(failure) if failure.is_transient => failure,
+            Err(failure) if failure.is_passing() => failure,
             Err(failure) => return Err(failure),
         };
         if started.elapsed() >= patience {
             // It has had its tries, so no caller need repeat them.
-            return Err(if failure.is_transient {
-                Failure {
-                    is_transient: false,
-                    ..failure.resumable()
-                }
+            return Err(if failure.is_passing() {
+                failure.holding()
             } else {
-                Failure {
-                    timed_out: true,
-                    ..failure
-                }
+                failure
             });
         }
         tokio::time::sleep(pause).await;

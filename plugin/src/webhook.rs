@@ -27,11 +27,8 @@ pub struct Webhook {
 fn silent(cause: impl std::fmt::Display) -> Failure {
     let next = "Look at it with: kubectl -n kubectl-flink get pods (or where you run it). To go without it: kubectl flink uninstall\nIf a CRD still depends on it, instead: kubectl delete validatingwebhookconfiguration,mutatingwebhookconfiguration kubectl-flink";
     Failure {
-        is_transient: true,
-        ..Failure::cannot(
-            format!("the webhook is installed but does not answer: {cause}"),
-            next,
-        )
+        gravity: crate::failure::Gravity::Passing,
+        ..Failure::cannot(format!("the webhook does not answer: {cause}"), next)
     }
 }
 

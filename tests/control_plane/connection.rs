@@ -2,7 +2,9 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use flink_tests::fixtures::{self, apache_crds, job};
+use flink_tests::fixtures::{
+    apache_crds, job, {self},
+};
 use flink_tests::{Cluster, Outcome, Process, eventually};
 use k8s_openapi::jiff::Timestamp;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};

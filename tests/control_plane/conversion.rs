@@ -2,7 +2,9 @@
 
 use flink_engine::address::Address;
 use flink_engine::convert::stash::STASH;
-use flink_tests::fixtures::{self, address, crd, patched, value};
+use flink_tests::fixtures::{
+    address, crd, patched, value, {self},
+};
 use flink_tests::{Cluster, Webhook, eventually, plugin};
 use serde_json::{Value, json};
 

@@ -1,10 +1,10 @@
 //! Seeded mutations of what our own parsers read. None may panic, and each must take some and refuse some.
 
-use flink_engine::convert::{review, stash};
+use flink_engine::convert::stash;
 use flink_engine::crd::Crd;
 use flink_engine::guard;
 use flink_engine::object::Object;
-use flink_engine::rules::Rules;
+use flink_engine::rules::{Rules, review};
 use flink_engine::verdict::{Judge, Means};
 use flink_tests::fixtures::{crd, job, patched, reconciled};
 use serde_json::{Value, json};
@@ -134,21 +134,14 @@ fn admission_reviews() {
     );
     let request = json!({"uid": "1", "operation": "UPDATE", "object": new, "oldObject": old});
     fuzz(&json!({"request": request}).to_string(), 1, |body| {
-        let findings = |request| {
-            json!(guard::review(
-                &request,
-                &rules,
-                &[],
-                &flink_engine::family::settings::Settings::NONE
-            ))
-        };
-        let Ok(whole) = guard::Request::to_mutate(body.as_bytes()) else {
+        let Ok(request) = guard::Request::parse(body.as_bytes()) else {
             return false;
         };
-        // What is left unparsed for speed may not change the answer.
-        assert_eq!(
-            findings(guard::Request::to_validate(body.as_bytes(), &rules).unwrap()),
-            findings(whole)
+        guard::review(
+            &request,
+            &rules,
+            &[],
+            &flink_engine::family::settings::Settings::NONE,
         );
         true
     });

@@ -2,7 +2,9 @@
 
 use flink_engine::address::Address;
 use flink_engine::object::Object;
-use flink_tests::fixtures::{self, address, apache, job, patched, reconciled};
+use flink_tests::fixtures::{
+    address, apache, job, patched, reconciled, {self},
+};
 use flink_tests::{Cluster, Webhook, corpus, eventually};
 use serde_json::{Value, json};
 

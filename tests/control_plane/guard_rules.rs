@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use flink_engine::guard::catalogue;
+use flink_engine::catalogue;
 use flink_engine::object::Object;
 use flink_engine::report::Severity;
-use flink_tests::fixtures::{self, address, crd, flink_cluster, job, patched, reconciled, value};
+use flink_tests::fixtures::{
+    address, crd, flink_cluster, job, patched, reconciled, value, {self},
+};
 use flink_tests::{Cluster, Outcome, Webhook, eventually};
 use serde_json::{Value, json};
 

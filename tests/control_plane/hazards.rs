@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use flink_engine::family::all_hazards;
 use flink_engine::object::Object;
-use flink_tests::fixtures::{self, patched, value};
+use flink_tests::fixtures::{
+    patched, value, {self},
+};
 use flink_tests::plugin;
 use serde_json::{Value, json};
 

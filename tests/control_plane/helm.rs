@@ -3,7 +3,9 @@
 use flink_engine::address::Address;
 use flink_engine::crd::is_crd;
 use flink_engine::object::Object;
-use flink_tests::fixtures::{self, apache, job};
+use flink_tests::fixtures::{
+    apache, job, {self},
+};
 use flink_tests::{Cluster, Outcome, Stage, eventually};
 use serde_json::Value;
 

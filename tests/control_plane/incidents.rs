@@ -2,7 +2,7 @@
 
 use flink_engine::object::Object;
 use flink_tests::fixtures::{
-    self, address, apache, first_job, flink_cluster, job, patched, spotify,
+    address, apache, first_job, flink_cluster, job, patched, spotify, {self},
 };
 use flink_tests::{Cluster, Outcome, Stage, eventually};
 use serde_json::{Value, json};
@@ -25,10 +25,7 @@ fn act(cluster: &Cluster, arguments: &[&str]) -> Outcome {
 /// Kills a command as it begins the step with these words.
 fn kill_before(cluster: &Cluster, arguments: &[&str], step: &str) {
     drop(halted_after(cluster, &quickly(arguments), &["] ", step]));
-    cluster.patch(
-        &flink_engine::names::lock(),
-        json!({"spec": {"holderIdentity": null}}),
-    );
+    cluster.free_locks();
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Manifests as people have them, and output that keeps their text as text.
 
 use flink_engine::object::Object;
-use flink_tests::fixtures::{self, crd, yaml};
+use flink_tests::fixtures::{
+    crd, yaml, {self},
+};
 use flink_tests::{Cluster, Outcome, plugin, program};
 use serde_json::{Value, json};
 

@@ -3,7 +3,9 @@
 use flink_engine::address::Address;
 use flink_engine::object::Object;
 use flink_engine::plan::probe;
-use flink_tests::fixtures::{self, address, apache, configured, first_job, job, patched, value};
+use flink_tests::fixtures::{
+    address, apache, configured, first_job, job, patched, value, {self},
+};
 use flink_tests::{Cluster, Stage, Webhook, eventually};
 use serde_json::{Value, json};
 

@@ -2,7 +2,9 @@
 
 use flink_engine::address::Address;
 use flink_engine::object::Object;
-use flink_tests::fixtures::{self, address, apache, job, patched};
+use flink_tests::fixtures::{
+    address, apache, job, patched, {self},
+};
 use flink_tests::{Stage, eventually};
 use serde_json::json;
 

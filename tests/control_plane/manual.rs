@@ -1,10 +1,12 @@
 //! The manual: its generated pages, its commands and its examples.
 
-use flink_engine::guard::catalogue;
+use flink_engine::catalogue;
 use flink_engine::object::Object;
 use flink_engine::report::{Severity, Waivers};
 use flink_engine::rules::Rules;
-use flink_tests::fixtures::{self, apache, job, patched};
+use flink_tests::fixtures::{
+    apache, job, patched, {self},
+};
 use flink_tests::{Cluster, Outcome, Stage, Webhook, plugin, program, repository};
 use serde_json::{Value, json};
 

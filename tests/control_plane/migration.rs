@@ -8,7 +8,7 @@ use flink_engine::crd::Crd;
 use flink_engine::object::{Object, remove};
 use flink_engine::rules::Rules;
 use flink_tests::fixtures::{
-    self, address, apache, first_job, flink_cluster, job, patched, reconciled, value,
+    address, apache, first_job, flink_cluster, job, patched, reconciled, value, {self},
 };
 use flink_tests::{Cluster, Outcome, Stage, Webhook, corpus, eventually};
 use serde_json::{Value, json};

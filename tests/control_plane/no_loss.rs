@@ -8,7 +8,9 @@ use std::process::Stdio;
 use fastrand::Rng;
 use flink_engine::address::Address;
 use flink_engine::object::{Object, remove, set};
-use flink_tests::fixtures::{self, address};
+use flink_tests::fixtures::{
+    address, {self},
+};
 use flink_tests::{Cluster, Process, eventually};
 use serde_json::{Map, Value, json};
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 use flink_engine::address::Address;
 use flink_engine::family::{Job, State};
 use flink_engine::object::Object;
-use flink_tests::fixtures::{self, address, apache, patched};
+use flink_tests::fixtures::{
+    address, apache, patched, {self},
+};
 use flink_tests::{Cluster, Outcome, Process, Relay, Stage, Webhook, eventually};
 use serde_json::{Value, json};
 
@@ -38,11 +40,8 @@ pub fn kill_at(cluster: &Cluster, arguments: &[&str], step: usize, jitter: u64) 
     };
     std::thread::sleep(Duration::from_millis(jitter));
     drop(process);
-    // The test of the lock waits for it to run out; these needn't.
-    cluster.patch(
-        &flink_engine::names::lock(),
-        json!({"spec": {"holderIdentity": null}}),
-    );
+
+    cluster.free_locks();
     true
 }
 

@@ -2,7 +2,9 @@
 
 use flink_engine::object::Object;
 use flink_tests::Cluster;
-use flink_tests::fixtures::{self, address, apache_crds};
+use flink_tests::fixtures::{
+    address, apache_crds, {self},
+};
 use serde_json::json;
 
 use crate::quickly;

@@ -6,10 +6,12 @@ use flink_engine::address::Address;
 use flink_engine::crd::{Crd, lift};
 use flink_engine::family::{Family, Release, Span};
 use flink_engine::object::{Object, remove};
-use flink_engine::plan::as_manifest;
+use flink_engine::ownership::as_manifest;
 use flink_engine::rules::Rules;
 use flink_engine::verdict::{Judge, Means};
-use flink_tests::fixtures::{self, entries, patched};
+use flink_tests::fixtures::{
+    entries, patched, {self},
+};
 use flink_tests::{Cluster, Webhook, corpus, plugin};
 use serde_json::{Value, json};
 
@@ -167,8 +169,11 @@ fn apache_releases_break_just_where_they_are_known_to() {
 fn every_release_is_recognised_by_its_crds() {
     let corpus = corpus();
     for (folder, family) in [
-        ("apache", Family::Apache),
-        ("flinkcluster", Family::FlinkCluster),
+        ("apache", Family::of_group("flink.apache.org").unwrap()),
+        (
+            "flinkcluster",
+            Family::of_group("flinkoperator.k8s.io").unwrap(),
+        ),
     ] {
         for release in releases(&corpus, folder) {
             let span = family.fingerprint(&crds(&release)).unwrap();

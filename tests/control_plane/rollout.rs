@@ -1,7 +1,9 @@
 //! `rollout`, for each strategy and family.
 
 use flink_engine::object::Object;
-use flink_tests::fixtures::{self, address, apache, job, patched};
+use flink_tests::fixtures::{
+    address, apache, job, patched, {self},
+};
 use flink_tests::{Cluster, Outcome, Stage, Webhook, eventually};
 use serde_json::{Value, json};
 

@@ -1,11 +1,13 @@
 //! Properties of the built-in conversions, over objects that are generated from the schemas.
 
-use flink_engine::convert::{Route, review};
+use flink_engine::convert::Route;
 use flink_engine::crd::{Crd, lift};
 use flink_engine::object::{Object, remove};
-use flink_engine::rules::Rules;
+use flink_engine::rules::{Rules, review};
 use flink_engine::verdict::{Judge, Means};
-use flink_tests::fixtures::{self, patched};
+use flink_tests::fixtures::{
+    patched, {self},
+};
 use flink_tests::random::Random;
 use flink_tests::{Cluster, corpus};
 use serde_json::{Value, json};

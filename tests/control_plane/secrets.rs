@@ -5,7 +5,9 @@ use flink_engine::guard::hooks::{Audience, Endpoint, exposes_prefix};
 use flink_engine::object::Object;
 use flink_engine::plan::diff;
 use flink_engine::rules::Rules;
-use flink_tests::fixtures::{self, address, apache, job, patched, value};
+use flink_tests::fixtures::{
+    address, apache, job, patched, value, {self},
+};
 use flink_tests::{Cluster, Stage};
 use serde_json::{Value, json};
 

@@ -1,6 +1,8 @@
 //! The webhook's server, asked directly.
 
-use flink_tests::fixtures::{self, first_job, reconciled};
+use flink_tests::fixtures::{
+    first_job, reconciled, {self},
+};
 use flink_tests::{Cluster, Webhook, eventually};
 use serde_json::{Value, json};
 

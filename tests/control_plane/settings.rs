@@ -3,7 +3,7 @@
 use flink_engine::address::Address;
 use flink_engine::object::Object;
 use flink_tests::fixtures::{
-    self, address, apache, configured, fault, flink_cluster, job, patched, value,
+    address, apache, configured, fault, flink_cluster, job, patched, value, {self},
 };
 use flink_tests::{Cluster, Outcome, Stage, Webhook, eventually};
 use serde_json::{Value, json};

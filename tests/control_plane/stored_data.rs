@@ -3,7 +3,9 @@
 use flink_engine::address::Address;
 use flink_engine::object::{Object, set};
 use flink_engine::rules::Rules;
-use flink_tests::fixtures::{self, address, apache_crds, patched, reconciled, value};
+use flink_tests::fixtures::{
+    address, apache_crds, patched, reconciled, value, {self},
+};
 use flink_tests::{Cluster, Process, Relay, Webhook, eventually};
 use serde_json::{Value, json};
 

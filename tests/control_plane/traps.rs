@@ -6,7 +6,7 @@ use flink_engine::convert::stash::{STASH, STATUS_STASH};
 use flink_engine::names::LAST_APPLIED;
 use flink_engine::object::{Object, remove};
 use flink_tests::fixtures::{
-    self, address, apache_crds, crd, first_job, patched, reconciled, value,
+    address, apache_crds, crd, first_job, patched, reconciled, value, {self},
 };
 use flink_tests::{Cluster, Webhook, eventually};
 use serde_json::{Value, json};

@@ -1,7 +1,9 @@
 //! `check` on labelled changes, with every witness put to the API server.
 
 use flink_engine::object::Object;
-use flink_tests::fixtures::{self, crd, value};
+use flink_tests::fixtures::{
+    crd, value, {self},
+};
 use flink_tests::{Cluster, plugin, repository};
 use serde_json::{Value, json};
 

@@ -1,7 +1,9 @@
 //! What `upgrade` must see before it says that it is done.
 
 use flink_engine::object::Object;
-use flink_tests::fixtures::{self, address, apache, fault, job, patched, session};
+use flink_tests::fixtures::{
+    address, apache, fault, job, patched, session, {self},
+};
 use flink_tests::{Cluster, Outcome, Process, Stage, eventually};
 use serde_json::{Value, json};
 
@@ -30,7 +32,7 @@ fn ordinary_life_is_no_failure() {
                 .named("evicted-jobmanager"),
         );
         cluster.call(cluster.api.delete(&address(&pod))).unwrap();
-        cluster.store(&flink_engine::plan::as_manifest(pod));
+        cluster.store(&flink_engine::ownership::as_manifest(pod));
         cluster.patch(&address(&jobs[3]), fault("autoscaled"));
     });
     lived

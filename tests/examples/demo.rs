@@ -1,6 +1,8 @@
 //! Upgrades an operator with our real programs and a real API server. Operator and Flink are scripted.
 
-use flink_tests::fixtures::{self, apache, first_job, job};
+use flink_tests::fixtures::{
+    apache, first_job, job, {self},
+};
 use flink_tests::{Cluster, Stage, Webhook};
 
 fn show(cluster: &Cluster, line: &str, code: i32) {

@@ -6,7 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flink_engine::address::Address;
 use flink_engine::names;
 use flink_engine::object::Object;
-use flink_tests::fixtures::{self, address, job, patched};
+use flink_tests::fixtures::{
+    address, job, patched, {self},
+};
 use flink_tests::node::Node;
 use flink_tests::{repository, within};
 use serde_json::{Value, json};

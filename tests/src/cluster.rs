@@ -169,6 +169,15 @@ impl Cluster {
             .expect("it can be listed")
     }
 
+    /// Frees the locks of runs that were killed. The test of the lock waits for one to run out.
+    pub fn free_locks(&self) {
+        let leases = flink_engine::names::lock().named("");
+        for lease in self.list(&leases, "") {
+            let free = serde_json::json!({"spec": {"holderIdentity": null}});
+            self.patch(&crate::fixtures::address(&lease), free);
+        }
+    }
+
     /// Patches an object.
     #[track_caller]
     pub fn patch(&self, address: &Address, patch: Value) -> Value {

@@ -8,11 +8,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
+use flink_engine::catalogue;
 use flink_engine::crd::is_crd;
 use flink_engine::family::settings::Settings;
-use flink_engine::family::{Family, Job};
+use flink_engine::family::{Family, Job, Lookup};
 use flink_engine::guard::hooks::Audience;
-use flink_engine::guard::{self, Lookup, Request, catalogue, hooks, templates};
+use flink_engine::guard::{
+    Request, hooks, templates, {self},
+};
 use flink_engine::object::Object;
 use flink_engine::report::{Finding, Severity};
 use serde_json::{Value, json};
@@ -73,12 +76,7 @@ pub async fn validate(
     audience: Option<Audience>,
 ) -> Result<Reply, Refusal> {
     let (rules, api) = (state.rules.get(), lookups(state, audience));
-    let shared = rules.clone();
-    let request = Arc::new(
-        state
-            .read(body, move |body| Request::to_validate(body, &shared))
-            .await?,
-    );
+    let request = Arc::new(state.read(body, Request::parse).await?);
     if is_crd(request.subject()) {
         let is_guarded = rules.guards(request.subject().name()) && !request.old_object.is_null();
         let is_ours = exemptions::is_run(&request, api.as_ref()).await;
@@ -121,7 +119,7 @@ pub async fn validate(
 }
 
 async fn with_defaults(api: Option<&Api>, object: &Value) -> Option<Job> {
-    let api = api.filter(|_| object.group() == Family::Apache.group())?;
+    let api = api.filter(|_| Family::of_group(object.group()).is_some_and(Family::has_defaults))?;
     Job::under(
         object,
         &timeout(DEFAULTS_TIMEOUT, api.operators())
@@ -201,7 +199,7 @@ pub async fn mutate(
     shapes: &[&str],
 ) -> Result<Reply, Refusal> {
     let (request, rules, api) = (
-        state.read(body, Request::to_mutate).await?,
+        state.read(body, Request::parse).await?,
         state.rules.get(),
         lookups(state, audience),
     );

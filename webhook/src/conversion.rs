@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
-use flink_engine::convert::review;
+use flink_engine::rules::review;
 
 use crate::server::{Refusal, Reply};
 use crate::state::State;

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use flink_api::{Api, Query};
 use flink_engine::crd::Crd;
-use flink_engine::guard::crds::{self, Concern};
+use flink_engine::guard::crds::{
+    Concern, {self},
+};
 use flink_engine::guard::{Request, hooks};
 use flink_engine::object::Object;
 use flink_engine::report::{Finding, Findings};

@@ -37,19 +37,30 @@ pub async fn of(state: &State, request: &Request, api: Option<&Api>) -> Option<E
         .then_some(Exemption::Audit)
 }
 
-/// Whether the plugin writes while a run holds the Lease. Its dry runs come before that and store nothing.
+/// Whether the plugin writes while a run holds the installation's Lease or the job's. Its dry runs come before that and store nothing.
 /// A server that can't look has only the write's word.
 pub async fn is_run(request: &Request, api: Option<&Api>) -> bool {
     match api {
         _ if !request.claims_run() => false,
-        Some(api) if request.dry_run != Some(true) => api
-            .get(&names::lock())
-            .await
-            .ok()
-            .flatten()
-            .is_some_and(|it| flink_api::is_held(&it)),
+        Some(api) if request.dry_run != Some(true) => {
+            let job = request.subject();
+            let name = Some(job.annotation(names::JOB)).filter(|name| !name.is_empty());
+            let own_lock = names::job_lock(&format!(
+                "{}/{}",
+                job.namespace(),
+                name.unwrap_or(job.name())
+            ));
+            is_held(api, &names::lock()).await || is_held(api, &own_lock).await
+        }
         _ => true,
     }
+}
+
+async fn is_held(api: &Api, lock: &Address) -> bool {
+    /// How far apart the plugin's clock and ours may be, in seconds.
+    const SKEW: i64 = 60;
+    let lease = api.read(lock).await.ok().flatten();
+    lease.is_some_and(|lease| flink_api::is_held(&lease, SKEW))
 }
 
 async fn is_operator(request: &Request, api: &Api) -> bool {

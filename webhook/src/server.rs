@@ -23,7 +23,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 
 use crate::keeper::Keeper;
-use crate::metrics::{self, Metrics};
+use crate::metrics::{
+    Metrics, {self},
+};
 use crate::state::{Current, State};
 use crate::{Options, admission, compatibility, conversion, files};
 

@@ -4,7 +4,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Latest;
-use super::stash::{self, Stash};
+use super::stash::{
+    Stash, {self},
+};
 use super::step::{Action, Step, fork, take};
 use crate::partial::Reach;
 use crate::selector::{Selector, visit};

@@ -5,7 +5,9 @@ use serde_json::{Map, Value, json};
 
 use super::Converter;
 use super::step::{Action, fork, take};
-use crate::names::{self, LAST_APPLIED};
+use crate::names::{
+    LAST_APPLIED, {self},
+};
 use crate::object::{Object, remove, set};
 use crate::selector::Segment;
 

@@ -2,15 +2,12 @@
 //!
 //! A CRD's conversions form a chain, oldest shape first. A link may lead to another version or stay within one.
 
-mod builtin;
 pub mod crds;
 mod link;
 pub mod managed;
-pub mod manifests;
-pub mod review;
 mod shape;
 pub mod stash;
-mod step;
+pub(crate) mod step;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -22,12 +19,10 @@ use self::step::Action;
 use crate::crd::{Crd, Version};
 use crate::object::{Object, set};
 use crate::partial::{NOTHING, Reach};
-use crate::rules::Rules;
 use crate::schema::Schema;
 
-pub(crate) const BUILTIN: &str = include_str!("builtin.yaml");
 /// The name of the shape before a chain's first link.
-const FIRST: &str = "first";
+pub(crate) const FIRST: &str = "first";
 
 /// Why an object can't be converted.
 #[derive(Debug, thiserror::Error)]
@@ -92,7 +87,7 @@ impl Route {
 }
 
 /// The links of one CRD.
-pub struct Chain<'a>(Vec<&'a Link>);
+pub struct Chain<'a>(pub(crate) Vec<&'a Link>);
 
 /// Which name was written last, in an object that has a moved field under both.
 #[derive(Clone, Copy, PartialEq)]
@@ -107,89 +102,13 @@ pub enum Latest {
 
 /// A way through a chain, ready to run.
 pub struct Converter<'a> {
-    hops: Vec<Hop<'a>>,
+    pub(crate) hops: Vec<Hop<'a>>,
     to_version: String,
     latest: Latest,
 }
 
-impl Rules {
-    /// The conversions of the CRD with this name.
-    pub fn chain(&self, crd: &str) -> Chain<'_> {
-        Chain(
-            self.conversions
-                .iter()
-                .filter(|link| link.crd == crd)
-                .collect(),
-        )
-    }
-
-    /// The conversions of `object`'s CRD. Reviews name only its kind, which plurals begin with but for a final `y`.
-    pub fn chain_of(&self, object: &Value) -> Chain<'_> {
-        let kind = object.kind().to_lowercase();
-        let fits = |link: &&Link| match (&link.kind, link.crd.split_once('.')) {
-            (_, Some((_, group))) if group != object.group() => false,
-            (Some(stated), _) => stated == object.kind(),
-            (None, name) => name
-                .and_then(|(plural, _)| plural.strip_prefix(kind.trim_end_matches('y')))
-                .is_some_and(|end| ["", "s", "es", "ys", "ies"].contains(&end)),
-        };
-        self.chain(
-            self.conversions
-                .iter()
-                .find(fits)
-                .map_or("", |link| &link.crd),
-        )
-    }
-
-    /// The route from `old` to `new`, if rules know one. With `relabels`, a change of version that no rule
-    /// covers is a route too, on which only `apiVersion` changes.
-    pub fn route(
-        &self,
-        old: &Crd,
-        new: &Crd,
-        with_operator: bool,
-        relabels: bool,
-    ) -> Option<Route> {
-        let (from, to) = (old.version(old.version_to_read()?)?, new.storage()?);
-        let chain = self.chain(&old.name);
-        let drops_stored = old
-            .stored_versions
-            .iter()
-            .any(|name| new.version(name).is_none());
-        let route = |from_version: &str, from_shape: &str, to_shape: &str| Route {
-            crd: old.name.clone(),
-            from_version: from_version.to_owned(),
-            to_version: to.name.clone(),
-            from_shape: from_shape.to_owned(),
-            to_shape: to_shape.to_owned(),
-            with_operator,
-        };
-        // A CRD that brings its own conversion webhook needs none of ours.
-        let is_theirs =
-            from.name != to.name && new.converts_by_webhook && new.version(&from.name).is_some();
-        if let (Some(start), Some(end), false) =
-            (chain.position(from), chain.position(to), is_theirs)
-        {
-            let route = route(&from.name, chain.shape(start), chain.shape(end));
-            if chain
-                .along(&route)
-                .is_some_and(|converter| !converter.hops.is_empty())
-            {
-                return Some(route);
-            }
-        }
-        // Only a conversion webhook can show objects at the new version without pruning them.
-        let from = if old.converts_by_webhook && old.served(&to.name).is_some() {
-            to
-        } else {
-            from
-        };
-        (relabels && drops_stored).then(|| route(&from.name, FIRST, FIRST))
-    }
-}
-
 impl<'a> Chain<'a> {
-    fn version(&self, position: usize) -> Option<&str> {
+    pub(crate) fn version(&self, position: usize) -> Option<&str> {
         position
             .checked_sub(1)
             .map_or(self.0.first().map(|link| &*link.from), |link| {
@@ -197,22 +116,22 @@ impl<'a> Chain<'a> {
             })
     }
 
-    fn shape(&self, position: usize) -> &str {
+    pub(crate) fn shape(&self, position: usize) -> &str {
         position
             .checked_sub(1)
             .map_or(FIRST, |link| &self.0[link].name)
     }
 
-    fn positions(&self, version: &str) -> impl DoubleEndedIterator<Item = usize> {
+    pub(crate) fn positions(&self, version: &str) -> impl DoubleEndedIterator<Item = usize> {
         (0..=self.0.len()).filter(move |position| self.version(*position) == Some(version))
     }
 
-    fn named(&self, shape: &str) -> Option<usize> {
+    pub(crate) fn named(&self, shape: &str) -> Option<usize> {
         (0..=self.0.len()).find(|position| self.shape(*position) == shape)
     }
 
     /// The newest shape of which the version's schema shows a trait.
-    fn position(&self, version: &Version) -> Option<usize> {
+    pub(crate) fn position(&self, version: &Version) -> Option<usize> {
         let mut positions = self.positions(&version.name);
         let first = positions.next()?;
         positions
@@ -220,7 +139,7 @@ impl<'a> Chain<'a> {
             .or(Some(first))
     }
 
-    fn converter(&self, start: usize, end: usize, to_version: &str) -> Converter<'a> {
+    pub(crate) fn converter(&self, start: usize, end: usize, to_version: &str) -> Converter<'a> {
         let forward = (start..end).map(|link| Hop {
             link: self.0[link],
             forward: true,
@@ -277,7 +196,7 @@ impl<'a> Chain<'a> {
     }
 
     /// What any way through it reads or changes.
-    fn reach(&self) -> &'a Reach {
+    pub(crate) fn reach(&self) -> &'a Reach {
         self.0.last().map_or(&NOTHING, |link| &link.reach)
     }
 
@@ -348,7 +267,7 @@ impl Converter<'_> {
         self.hops.is_empty()
     }
 
-    fn actions(&self) -> impl Iterator<Item = Action<'_>> {
+    pub(crate) fn actions(&self) -> impl Iterator<Item = Action<'_>> {
         self.hops
             .iter()
             .flat_map(|hop| hop.steps().into_iter().map(|step| step.action(hop.forward)))

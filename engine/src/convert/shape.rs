@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use super::builtin::Builtin;
 use super::link::Link;
 use super::step::{Action, Scalar, fork};
 use crate::schema::cel::Reach;
@@ -44,7 +43,7 @@ fn exactly(value: &Value) -> Schema {
 }
 
 /// The declared schema at `segments`.
-pub(super) fn node<'a>(schema: &'a Schema, segments: &[Segment]) -> Option<&'a Schema> {
+pub(crate) fn node<'a>(schema: &'a Schema, segments: &[Segment]) -> Option<&'a Schema> {
     segments
         .iter()
         .try_fold(schema, |schema, segment| match segment {
@@ -157,7 +156,7 @@ fn with_parent(schema: &mut Schema, path: &Selector, change: impl FnOnce(&mut Sc
 
 impl Action<'_> {
     /// `target` is the schema at the end of the way. Only it can say what text holds once it is parsed.
-    pub(super) fn reshape(&self, schema: &mut Schema, target: &Schema) {
+    pub(crate) fn reshape(&self, schema: &mut Schema, target: &Schema) {
         let mut replace = |path: &Selector, change: &dyn Fn(Schema) -> Schema| {
             if let Some(node) = open(schema, &path.0) {
                 let nullable = node.nullable;
@@ -278,9 +277,14 @@ impl Action<'_> {
                     );
                 }
             }
-            Self::Builtin(Builtin::ApacheFirstStatus, _) => {
-                let path =
-                    ["status", "reconciliationStatus"].map(|name| Segment::Field(name.to_owned()));
+            Self::Builtin(builtin, _) if !builtin.0.reshapes.is_empty() => {
+                let path = Vec::from_iter(
+                    builtin
+                        .0
+                        .reshapes
+                        .iter()
+                        .map(|name| Segment::Field((*name).to_owned())),
+                );
                 if let (Some(status), Some(wanted)) = (open(schema, &path), node(target, &path)) {
                     let error = status.properties.remove_entry("error");
                     status.properties =
@@ -319,7 +323,7 @@ impl Action<'_> {
 
 impl Link {
     /// Whether `schema` shows that it has this link's new shape.
-    pub(super) fn shows_in(&self, schema: &Schema) -> bool {
+    pub(crate) fn shows_in(&self, schema: &Schema) -> bool {
         let shown = |step: &super::step::Step| {
             step.action(true)
                 .led_to(schema)

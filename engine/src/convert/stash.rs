@@ -216,7 +216,7 @@ pub(crate) fn restore(object: &mut Value, entries: &[Entry]) {
 
 /// An object's entries, by the shape that they restore.
 #[derive(Default)]
-pub(super) struct Stash(BTreeMap<String, Vec<Entry>>);
+pub(crate) struct Stash(BTreeMap<String, Vec<Entry>>);
 
 /// An annotation reads `format.checksum.JSON`.
 fn decode(text: &str) -> Option<BTreeMap<String, Vec<Entry>>> {
@@ -233,7 +233,7 @@ pub fn is_intact(text: &str) -> bool {
 }
 
 /// Takes these annotations off `object`, and leaves no empty map behind.
-pub(super) fn remove_from(object: &mut Value, keys: &[&str]) {
+pub(crate) fn remove_from(object: &mut Value, keys: &[&str]) {
     for key in keys {
         remove(object, &["metadata", "annotations", key]);
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::builtin::Builtin;
+use crate::family::Builtin;
 use crate::family::settings::flatten;
 use crate::manifest::json_number;
 use crate::object::set;
@@ -157,7 +157,7 @@ impl Step {
     /// The top-level field that it changes.
     pub fn section(&self) -> &str {
         match self {
-            Self::Builtin(builtin) => builtin.section(),
+            Self::Builtin(builtin) => builtin.0.section,
             _ => self.path().map_or("", Selector::section),
         }
     }
@@ -401,7 +401,7 @@ impl Action<'_> {
 }
 
 /// Takes a field out, and with it the objects that held nothing else.
-pub(super) fn take(parent: &mut Value, names: &[&str]) -> Option<Value> {
+pub(crate) fn take(parent: &mut Value, names: &[&str]) -> Option<Value> {
     let (fields, (name, rest)) = (parent.as_object_mut()?, names.split_first()?);
     if rest.is_empty() {
         return fields.remove(*name);

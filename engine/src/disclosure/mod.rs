@@ -22,6 +22,41 @@ pub enum Secrets {
     Revealed,
 }
 
+/// `text` without the values of `object`'s spec that may be credentials. An error of Flink or of an
+/// operator can quote them.
+pub(crate) fn without_secrets(text: &str, object: &Value) -> String {
+    /// Shorter values would match by chance.
+    const SHORTEST: usize = 5;
+    fn hide(text: &mut String, value: &Value, shown: &Value) {
+        match value {
+            Value::Object(fields) => fields
+                .iter()
+                .for_each(|(key, field)| hide(text, field, &shown[key])),
+            Value::Array(items) => items
+                .iter()
+                .zip(shown.list(&[]))
+                .for_each(|(item, shown)| hide(text, item, shown)),
+            Value::String(secret) if shown == HIDDEN => {
+                // An argument may be quoted without its flag.
+                let bare = secret
+                    .split_once('=')
+                    .map_or(secret.as_str(), |(_, value)| value);
+                for secret in [secret, bare]
+                    .into_iter()
+                    .filter(|secret| secret.len() >= SHORTEST)
+                {
+                    *text = text.replace(secret, HIDDEN);
+                }
+            }
+            _ => {}
+        }
+    }
+    let shown = veil(Place::root(object.group(), object.kind()), object, None);
+    let mut text = text.to_owned();
+    hide(&mut text, &object["spec"], &shown["spec"]);
+    text
+}
+
 /// Two states of an object with only their harmless values. Where the two differ, so do the results.
 pub(crate) fn veiled(before: &Value, after: &Value) -> [Value; 2] {
     let root = Place::root(after.group(), after.kind());

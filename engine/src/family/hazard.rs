@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::apache::View;
 use super::operator::parts_of;
-use super::{Family, Job, Operator, Release, Side, Span, rbac};
+use super::{Family, Job, Operator, Release, Side, Span, View, rbac};
 use crate::object::Object;
 use crate::report::rules::{error, warning};
 use crate::report::{Finding, Rule, Severity};
@@ -115,7 +114,7 @@ const CRDS_WOULD_LAG: Rule = error(
 );
 
 /// One family's change of release.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Move {
     /// The family.
@@ -129,41 +128,47 @@ pub struct Move {
 }
 
 impl Move {
-    /// The change from `before` to `target`, if the target holds anything of this family.
-    pub fn between(family: Family, before: &Side<'_>, target: &Side<'_>) -> Option<Self> {
-        let new = target
-            .operators
-            .iter()
-            .find(|operator| operator.family == family);
-        let same = |old: &&Operator| {
-            old.family == family && new.is_none_or(|new| new.address == old.address)
-        };
-        let old = before
-            .operators
-            .iter()
-            .find(same)
-            .or(before.operators.iter().find(|old| old.family == family));
+    /// The changes from `before` to `target`, for each family that the target holds anything of.
+    /// Operators that are at different releases each have their own.
+    pub fn all(before: &Side<'_>, target: &Side<'_>) -> Vec<Self> {
+        let mut moves = Vec::new();
+        for family in Family::ALL {
+            let coming = target
+                .operators
+                .iter()
+                .filter(|operator| operator.family == family);
+            let mut coming: Vec<_> = coming.map(Some).collect();
+            if coming.is_empty() && target.crds.iter().any(|crd| crd.group == family.group()) {
+                coming.push(None);
+            }
+            for new in coming {
+                let change = Self::of(family, before, target, new);
+                if !moves.contains(&change) {
+                    moves.push(change);
+                }
+            }
+        }
+        moves
+    }
+
+    fn of(family: Family, before: &Side<'_>, target: &Side<'_>, new: Option<&Operator>) -> Self {
+        let installed = || before.operators.iter().filter(|old| old.family == family);
+        let replaced = installed().find(|old| new.is_some_and(|new| new.address == old.address));
         let span = |side: &Side<'_>, operator: Option<&Operator>| {
             let named = side
                 .stated
                 .or(operator.and_then(|operator| operator.release));
-            named
+            let span = named
                 .map(Span::only)
-                .or_else(|| family.fingerprint(side.crds.iter().copied()))
+                .or_else(|| family.fingerprint(side.crds.iter().copied()));
+            span.unwrap_or(Span::ANY)
         };
-        if new.is_none() && !target.crds.iter().any(|crd| crd.group == family.group()) {
-            return None;
-        }
-        let (from, to) = (
-            span(before, old).unwrap_or(Span::ANY),
-            span(target, new).unwrap_or(Span::ANY),
-        );
-        Some(Self {
+        Self {
             family,
-            from,
-            to,
+            from: span(before, replaced.or(installed().next())),
+            to: span(target, new),
             moves_operator: new.is_some(),
-        })
+        }
     }
 
     /// Whether the change meets `when`; `None` if that depends on a release that isn't known exactly.

@@ -3,75 +3,19 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::edit::flink_version;
-use super::settings::{self, Flat, Settings};
-use super::{Family, Operator, apache, flinkcluster};
+use super::settings::{
+    Flat, Settings, {self},
+};
+use super::{Kind, Operator, View};
 use crate::address::Address;
 use crate::gitops::Owner;
 use crate::names;
 use crate::object::Object;
-
-/// The kinds that stand for a job or a cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Kind {
-    /// Apache's application or session cluster.
-    FlinkDeployment,
-    /// A job in one of Apache's session clusters.
-    FlinkSessionJob,
-    /// GCP's and Spotify's job or session cluster.
-    FlinkCluster,
-}
-
-impl Kind {
-    /// Every kind.
-    pub const ALL: [Self; 3] = [
-        Self::FlinkDeployment,
-        Self::FlinkSessionJob,
-        Self::FlinkCluster,
-    ];
-
-    /// Recognises a kind.
-    pub fn of(group: &str, kind: &str) -> Option<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|it| it.name() == kind && it.family().group() == group)
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::FlinkDeployment => "FlinkDeployment",
-            Self::FlinkSessionJob => "FlinkSessionJob",
-            Self::FlinkCluster => "FlinkCluster",
-        }
-    }
-
-    /// The family that it belongs to.
-    pub fn family(self) -> Family {
-        if self == Self::FlinkCluster {
-            Family::FlinkCluster
-        } else {
-            Family::Apache
-        }
-    }
-
-    /// The name of its CRD.
-    pub fn crd(self) -> String {
-        format!("{}.{}", self.plural(), self.family().group())
-    }
-
-    /// Its name in URLs.
-    pub fn plural(self) -> String {
-        format!("{self}s").to_lowercase()
-    }
-}
-
-impl std::fmt::Display for Kind {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str(self.name())
-    }
-}
+use crate::observe::flink::{Endpoint, Flink};
+use crate::observe::{Observation, Until};
 
 /// What an object stands for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,7 +79,7 @@ pub struct Job {
     pub generation: i64,
     /// What it stands for.
     pub role: Role,
-    /// The FlinkBlueGreenDeployment that owns it, and through which its spec is edited.
+    /// The object that owns it, and through which its spec is edited.
     pub parent: Option<String>,
     /// How it is doing.
     pub state: State,
@@ -184,6 +128,15 @@ pub struct Job {
     /// Whether its object only waits for finalizers.
     #[serde(default)]
     pub is_being_deleted: bool,
+    /// Whether an autoscaler may restart it.
+    #[serde(default)]
+    pub is_autoscaled: bool,
+    /// The job that it is a colour of.
+    #[serde(default)]
+    pub colour_of: Option<String>,
+    /// The colour that has taken its place.
+    #[serde(default)]
+    pub retired_for: Option<String>,
 }
 
 /// How a savepoint is written.
@@ -205,7 +158,7 @@ impl SavepointFormat {
 impl Job {
     /// Sums up a job's object, with no more settings than its spec has.
     pub fn of(object: &Value) -> Option<Self> {
-        Self::over(object, &Settings::NONE)
+        Self::surveyed(object, &Settings::NONE)
     }
 
     /// Sums up a job's object, with the defaults of whichever of `operators` runs it.
@@ -217,7 +170,7 @@ impl Job {
         let operator = <[_; 1]>::try_from(watching).ok().map(|[only]| only);
         let version = flink_version(object.text(&["spec", "flinkVersion"]));
         let defaults = operator.and_then(|operator| operator.defaults(object.namespace(), version));
-        let job = Self::over(
+        let job = Self::surveyed(
             object,
             &Settings {
                 defaults,
@@ -232,31 +185,38 @@ impl Job {
 
     /// Sums up a later state of its object, or its other colour, in the same surroundings.
     pub fn reread(&self, object: &Value) -> Option<Self> {
-        let mut job = Self::over(object, &self.settings)?;
+        let mut job = Self::over(&View::over(object, &self.settings), &self.settings)?;
         job.operator.clone_from(&self.operator);
         job.flink_version = job.flink_version.or(self.flink_version);
         job.savepoint_format = job.savepoint_format.or(self.savepoint_format);
         job.savepoint_dir = job.savepoint_dir.or(self.savepoint_dir.clone());
         job.can_savepoint |= self.can_savepoint;
-        if job.kind == Kind::FlinkSessionJob {
+        if job.kind.host().is_some() {
             job.rest = self.rest.clone();
         }
         Some(job)
     }
 
-    fn over(object: &Value, inherited: &Settings) -> Option<Self> {
-        let kind = Kind::of(object.group(), object.kind())
-            .filter(|_| object.label(apache::CANARY) != "true")?;
-        let view = apache::View::over(object, inherited);
-        let exposed = kind
-            .family()
-            .table()
-            .hazards
-            .iter()
-            .filter(|hazard| hazard.hits.is_some_and(|hits| hits(&view)));
+    /// Sums up a job with the hazards that hit it, which only a survey needs.
+    fn surveyed(object: &Value, inherited: &Settings) -> Option<Self> {
+        let view = View::over(object, inherited);
+        let mut job = Self::over(&view, inherited)?;
+        let hazards = job.kind.family().table().hazards.iter();
+        let exposed = hazards.filter(|hazard| hazard.hits.is_some_and(|hits| hits(&view)));
+        job.exposed_to = exposed.map(|hazard| hazard.rule.name.to_owned()).collect();
+        Some(job)
+    }
+
+    fn over(view: &View<'_>, inherited: &Settings) -> Option<Self> {
+        let object = view.object;
+        let kind = Kind::of(object.group(), object.kind())?;
+        let canary = kind.family().table().canary_label;
+        if canary.is_some_and(|label| object.label(label) == "true") {
+            return None;
+        }
         let mut job = Self {
             kind,
-            address: Address::new(object.text(&["apiVersion"]), &kind.plural())
+            address: Address::new(object.text(&["apiVersion"]), kind.plural())
                 .within(object.namespace())
                 .named(object.name()),
             uid: object.uid().to_owned(),
@@ -281,7 +241,7 @@ impl Job {
             },
             last_savepoint: None,
             no_restart: None,
-            exposed_to: exposed.map(|hazard| hazard.rule.name.to_owned()).collect(),
+            exposed_to: Vec::new(),
             owner: Owner::of(object),
             settings: Settings {
                 stated: view.decisive_settings(),
@@ -295,11 +255,11 @@ impl Job {
             is_rolled_back: false,
             has_error: false,
             is_being_deleted: object["metadata"]["deletionTimestamp"].is_string(),
+            is_autoscaled: false,
+            colour_of: filled(object.annotation(names::JOB)),
+            retired_for: filled(object.annotation(names::RETIRED)),
         };
-        match kind.family() {
-            Family::Apache => apache::describe(&view, &mut job),
-            Family::FlinkCluster => flinkcluster::describe(object, &mut job),
-        }
+        kind.family().behaviour().describe(view, &mut job);
         job.follow_settings();
         if job.is_being_deleted {
             job.state = State::Unhealthy("being deleted".to_owned());
@@ -317,6 +277,58 @@ impl Job {
         } else {
             format!("{namespace}/{name}")
         }
+    }
+
+    /// The name that users know it by, which a rollout or a parent keeps across objects.
+    pub fn name(&self) -> &str {
+        let given = self.colour_of.as_ref().or(self.parent.as_ref());
+        given.unwrap_or(&self.address.name)
+    }
+
+    /// Whether a rollout has retired it for a colour that is among `others`.
+    pub fn is_retired<'a>(&self, mut others: impl Iterator<Item = &'a Job>) -> bool {
+        let Some(name) = &self.retired_for else {
+            return false;
+        };
+        let successor = self.address.clone().named(name);
+        others.any(|other| other.address == successor)
+    }
+
+    /// The object through which its spec is edited, and where the spec is in it.
+    pub(crate) fn holder(&self) -> (Address, &'static [&'static str]) {
+        match self
+            .parent
+            .as_ref()
+            .zip(self.kind.family().table().parent_kind.as_ref())
+        {
+            Some((name, kind)) => (self.address.sibling(kind.plural, name), kind.spec),
+            None => (self.address.clone(), &["spec"]),
+        }
+    }
+
+    /// Whether a stop or a start of it is ours, and not yet concluded.
+    pub fn has_ticket(&self, seen: &Observation) -> Until<bool> {
+        let holder = seen.object(&self.holder().0)?;
+        Ok(holder.is_some_and(|holder| !holder.annotation(names::STOPPED).is_empty()))
+    }
+
+    /// The session cluster that it runs in, if it does.
+    pub fn host(&self) -> Option<Address> {
+        Some(
+            self.address
+                .sibling(self.kind.host()?.plural(), self.cluster()),
+        )
+    }
+
+    /// Its Flink, as `seen` shows it.
+    pub fn flink<'a>(&self, seen: &'a Observation) -> Flink<'a> {
+        let services = Address::core("services").within(&self.address.namespace);
+        let endpoint = Endpoint {
+            service: services.named(&self.rest.service),
+            port: self.rest.port,
+            tls: self.rest.tls,
+        };
+        Flink::new(seen, endpoint, self.flink_id.as_deref())
     }
 
     /// `plural.group` of its CRD.
@@ -365,9 +377,7 @@ impl Job {
     }
 
     fn follow_settings(&mut self) {
-        if self.kind.family() == Family::Apache {
-            apache::follow_settings(self);
-        }
+        self.kind.family().behaviour().follow_settings(self);
         self.can_savepoint |= self.savepoint_dir.is_some();
     }
 
@@ -376,7 +386,7 @@ impl Job {
         let backend = self.settings.get(&settings::BACKEND).unwrap_or_default();
         let chosen = self
             .settings
-            .get(&apache::keys::SAVEPOINT_FORMAT)
+            .get(self.kind.family().table().format_keys)
             .and_then(SavepointFormat::named);
         match chosen.or(self.savepoint_format) {
             _ if backend.to_lowercase().contains("forst") => SavepointFormat::Native,
@@ -389,103 +399,14 @@ impl Job {
 
 /// Gives each session job what it has from its cluster.
 pub fn link_session_jobs(jobs: &mut [Job]) {
-    let is_cluster =
-        |job: &&Job| job.kind == Kind::FlinkDeployment && job.role == Role::SessionCluster;
-    let clusters: HashMap<_, _> = jobs
-        .iter()
-        .filter(is_cluster)
-        .map(|job| (job.id(), job.clone()))
+    let clusters = jobs.iter().filter(|job| job.role == Role::SessionCluster);
+    let clusters: HashMap<_, _> = clusters
+        .map(|job| (job.address.clone(), job.clone()))
         .collect();
-    for job in jobs
-        .iter_mut()
-        .filter(|job| job.kind == Kind::FlinkSessionJob)
-    {
-        if let Some(cluster) = clusters.get(&format!("{}/{}", job.address.namespace, job.cluster()))
-        {
+    for job in jobs {
+        if let Some(cluster) = job.host().and_then(|host| clusters.get(&host)) {
             job.join(cluster);
         }
-    }
-}
-
-/// How far a request to the operator has come.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Progress<T> {
-    /// With what is still awaited.
-    Waiting(String),
-    /// With its result.
-    Done(T),
-    /// With the cause.
-    Failed(String),
-}
-
-impl<T> Progress<T> {
-    /// The same with another result.
-    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Progress<U> {
-        match self {
-            Self::Waiting(what) => Progress::Waiting(what),
-            Self::Done(result) => Progress::Done(change(result)),
-            Self::Failed(cause) => Progress::Failed(cause),
-        }
-    }
-}
-
-/// Written on a job together with the request to stop it, so that anyone can finish or undo the stop.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Ticket {
-    /// Flink's ID of the job that is stopped.
-    pub flink_id: String,
-    /// The object's generation before the request.
-    pub generation: i64,
-    /// The savepoints that status held before, none of which proves this stop.
-    pub earlier: Vec<String>,
-    /// Whether the stop takes a savepoint.
-    pub stateful: bool,
-    /// The fields of `spec.job` that the request overwrote, as a merge patch.
-    pub settings: Value,
-    /// The same for the keys of `spec.flinkConfiguration`.
-    #[serde(default, skip_serializing_if = "Value::is_null")]
-    pub configuration: Value,
-    /// A FlinkCluster's revision before the request to start it again. A status that still has it is stale.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub revision: String,
-    /// When the job that is stopped was submitted, by Flink's clock. That tells it from a later one with its ID.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub submitted: Option<i64>,
-    /// The savepoint, once it is proved.
-    pub savepoint: Option<String>,
-    /// The try that has asked the operator to start the job again.
-    pub resumed_by: Option<String>,
-}
-
-impl Ticket {
-    /// The ticket on `object`.
-    pub fn on(object: &Value) -> Option<Self> {
-        serde_json::from_str(object.annotation(names::STOPPED)).ok()
-    }
-
-    /// A merge patch of the spec that puts back what the request overwrote.
-    pub fn undo(&self) -> Value {
-        let mut spec = json!({"job": self.settings, "flinkConfiguration": self.configuration});
-        spec.as_object_mut()
-            .into_iter()
-            .for_each(|parts| parts.retain(|_, part| part.is_object()));
-        spec
-    }
-
-    /// The ticket of a job that the try `attempt` starts again, with its own settings back in its spec.
-    pub fn resumed(self, attempt: &str) -> Self {
-        Self {
-            settings: json!({}),
-            configuration: Value::Null,
-            resumed_by: Some(attempt.to_owned()),
-            ..self
-        }
-    }
-
-    /// A merge patch that puts the ticket on an object, or without one takes it off.
-    pub fn patch(ticket: Option<&Self>) -> Value {
-        json!({"metadata": {"annotations": {names::STOPPED: ticket.map(|it| json!(it).to_string())}}})
     }
 }
 

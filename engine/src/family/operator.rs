@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::job::filled;
 use super::settings::Flat;
-use super::{Family, Release, apache, flinkcluster};
+use super::{Family, Release};
 use crate::address::Address;
 use crate::gitops::Owner;
 use crate::object::Object;
@@ -39,6 +39,15 @@ pub struct Operator {
     volumes: Vec<Value>,
     /// `None` until it is read, and if it can't be.
     config: Option<Flat>,
+}
+
+/// What only its family can read from an operator's Deployment.
+pub(crate) struct Installation {
+    /// The release of the chart that it is from.
+    pub labelled: Option<Release>,
+    pub watch: Watch,
+    /// The sources of the volumes that hold its configuration.
+    pub volumes: Vec<Value>,
 }
 
 /// The objects that an operator takes. What is empty leaves out none.
@@ -87,32 +96,26 @@ impl Operator {
     /// Recognises an operator's Deployment.
     pub fn of(deployment: &Value) -> Option<Self> {
         let pod = deployment.at(&["spec", "template", "spec"]);
-        let recognise = |container| match (
-            apache::runs_in(container),
-            flinkcluster::runs_in(deployment, container),
-        ) {
-            (true, _) => Some((Family::Apache, container)),
-            (_, true) => Some((Family::FlinkCluster, container)),
-            _ => None,
+        let recognise = |container| {
+            Family::ALL.into_iter().find_map(|family| {
+                let installation = family.behaviour().recognise(deployment, container)?;
+                Some((family, container, installation))
+            })
         };
         let containers = pod
             .list(&["containers"])
             .iter()
             .filter(|_| deployment.kind() == "Deployment");
-        let (family, container) = containers.into_iter().find_map(recognise)?;
+        let (family, container, installation) = containers.into_iter().find_map(recognise)?;
         let image = container.text(&["image"]);
         let (repository, tag) = parts_of(image);
         let tagged = tag.parse().ok();
-        // The FlinkCluster charts are numbered apart from their operator.
-        let (labelled, watch, volumes) = match family {
-            Family::Apache => (
-                deployment.label("app.kubernetes.io/version").parse().ok(),
-                apache::defaults::watch_of(container),
-                apache::defaults::volumes(pod, container),
-            ),
-            Family::FlinkCluster => (None, flinkcluster::watch_of(container), Vec::new()),
-        };
-        // Apache's published charts tag the image with a commit, and a company numbers its own image as it likes.
+        let Installation {
+            labelled,
+            watch,
+            volumes,
+        } = installation;
+        // Some charts tag the image with a commit, and a company numbers its own image as it likes.
         let is_makers = !repository.contains('/')
             || family
                 .table()
@@ -161,19 +164,10 @@ impl Operator {
 
     /// Reads its configuration, if all of its ConfigMaps are among `found`.
     pub fn configure(&mut self, found: &[Value]) {
-        let read = |volume: &Value| {
-            let config_map = found
-                .iter()
-                .find(|config_map| volume["name"] == config_map.name())?;
-            apache::defaults::read(volume, config_map)
-        };
-        let files: Option<Vec<_>> = self.volumes.iter().map(read).collect();
-        self.config = files
-            .filter(|files| !files.is_empty())
-            .map(|files| files.into_iter().flatten().collect());
-        if let Some(config) = &self.config {
-            apache::defaults::narrow(&mut self.watch, config);
-        }
+        self.config =
+            self.family
+                .behaviour()
+                .read_configuration(&self.volumes, found, &mut self.watch);
     }
 
     /// Whether it looks for the CRD of `kind` when it starts, and never again.
@@ -196,10 +190,10 @@ impl Operator {
         namespace: &str,
         flink_version: Option<(u32, u32)>,
     ) -> Option<Flat> {
-        Some(apache::defaults::of_job(
-            self.config.as_ref()?,
-            namespace,
-            flink_version,
-        ))
+        Some(
+            self.family
+                .behaviour()
+                .defaults(self.config.as_ref()?, namespace, flink_version),
+        )
     }
 }

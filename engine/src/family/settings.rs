@@ -45,9 +45,12 @@ const OF_FLINK: [&[&str]; 10] = [
 
 /// The settings that some decision reads, and no others: a configuration also holds credentials.
 pub(super) fn decisive(config: &Flat) -> Flat {
+    let of_operators = super::Family::ALL
+        .into_iter()
+        .flat_map(|family| family.table().settings);
     let keys = OF_FLINK
         .iter()
-        .chain(&super::apache::keys::ALL)
+        .chain(of_operators)
         .flat_map(|keys| keys.iter());
     keys.filter_map(|key| config.get_key_value(*key))
         .map(|(key, value)| (key.clone(), value.clone()))
@@ -104,7 +107,7 @@ impl Settings {
     }
 }
 
-/// Flattens Flink's configuration as the Apache operator does, however it is nested.
+/// Flattens Flink's configuration as operators do, however it is nested.
 pub(crate) fn flatten(config: &Value) -> Flat {
     let mut flat = Flat::new();
     for (key, value) in config.as_object().into_iter().flatten() {

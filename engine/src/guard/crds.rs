@@ -1,7 +1,7 @@
 //! Writes of CRDs. Whether they do harm depends on the stored objects, which the caller lists.
 
-use super::catalogue::*;
-use super::{Request, at};
+use super::Request;
+use crate::catalogue::*;
 use crate::crd::{CONVERTING, Crd};
 use crate::object::Object;
 use crate::report::{Finding, Severity, Verdict};

@@ -7,8 +7,6 @@ use super::PROTECTED;
 use crate::convert::Route;
 use crate::convert::stash::{STASH, STATUS_STASH};
 use crate::family::Family;
-use crate::family::apache::CANARY;
-use crate::family::flinkcluster::control::CONTROL;
 use crate::names;
 use crate::object::{Object, digest};
 use crate::rules::{KindName, Rules};
@@ -152,20 +150,23 @@ impl Endpoint {
         let crds =
             |plural, operations: &[&str]| vec![rule("apiextensions.k8s.io", &[plural], operations)];
         let jobs = |operation| {
-            let apache = [
-                "flinkdeployments",
-                "flinksessionjobs",
-                "flinkbluegreendeployments",
-            ];
-            vec![
-                rule(Family::Apache.group(), &apache, &[operation]),
+            let of = |family: Family| {
                 rule(
-                    Family::FlinkCluster.group(),
-                    &["flinkclusters"],
+                    family.group(),
+                    &Vec::from_iter(family.plurals()),
                     &[operation],
-                ),
-            ]
+                )
+            };
+            Family::ALL.map(of).to_vec()
         };
+        let tables = Family::ALL.map(Family::table);
+        let snapshots = tables
+            .iter()
+            .filter(|table| !table.snapshot_plurals.is_empty());
+        let snapshots =
+            snapshots.map(|table| rule(table.group, table.snapshot_plurals, &["DELETE"]));
+        let controls = tables.iter().filter_map(|table| table.control_annotation);
+        let controls: Vec<_> = controls.map(annotation_changes).collect();
         let is_person = format!("!(request.userInfo.username in {})", json!(COLLECTORS));
         let is_protected =
             format!("oldObject.metadata.?labels[?'{PROTECTED}'].orValue('') == 'true'");
@@ -198,7 +199,7 @@ impl Endpoint {
                 jobs("UPDATE"),
                 &format!(
                     "!has(object.metadata.deletionTimestamp) && ({SPEC_CHANGES} || {}) && !{}",
-                    annotation_changes(CONTROL),
+                    controls.join(" || "),
                     stays_canary()
                 ),
             ),
@@ -212,15 +213,7 @@ impl Endpoint {
                 jobs("DELETE"),
                 &format!("{is_person} && !({is_protected})"),
             )),
-            lenient(hook(
-                "snapshots",
-                vec![rule(
-                    Family::Apache.group(),
-                    &["flinkstatesnapshots"],
-                    &["DELETE"],
-                )],
-                &is_person,
-            )),
+            lenient(hook("snapshots", snapshots.collect(), &is_person)),
             lenient(hook(
                 "namespaces",
                 vec![rule("", &["namespaces"], &["DELETE"])],
@@ -321,7 +314,13 @@ fn converted(rules: &Rules, operations: &[&str]) -> Vec<Value> {
 
 /// An operator that can't edit its canary fails its liveness probe.
 fn stays_canary() -> String {
-    format!("[object, oldObject].all(it, it.metadata.?labels[?'{CANARY}'].orValue('') == 'true')")
+    let labels = Family::ALL
+        .into_iter()
+        .filter_map(|family| family.table().canary_label);
+    let tests: Vec<_> = labels
+        .map(|label| format!("it.metadata.?labels[?'{label}'].orValue('') == 'true'"))
+        .collect();
+    format!("[object, oldObject].all(it, {})", tests.join(" || "))
 }
 
 fn stash_changes() -> String {

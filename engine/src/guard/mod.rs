@@ -2,28 +2,27 @@
 //!
 //! What will lose state or leave a job stuck is an error, what only might is a warning, and ordinary work is silent.
 
-mod apache;
-pub mod catalogue;
 pub mod crds;
 mod deletion;
-mod flinkcluster;
 pub mod hooks;
 mod request;
-mod state;
 pub mod templates;
 
 use serde_json::Value;
 
 pub use self::request::Request;
-use crate::address::Address;
-use crate::convert;
-use crate::convert::stash::{self, STASH, STATUS_STASH};
-use crate::family::Kind;
+use crate::catalogue::{
+    at, {self},
+};
+use crate::convert::stash::{
+    STASH, STATUS_STASH, {self},
+};
 use crate::family::settings::Settings;
+use crate::family::{Family, Lookup};
 use crate::object::Object;
-use crate::report::{Finding, Rule, Severity};
+use crate::report::Finding;
 use crate::rules::Rules;
-
+use crate::{convert, names};
 /// Names the rules that one edit may break: `rule, rule: why`.
 pub const OVERRIDE: &str = "kubectl-flink.dev/override";
 /// `true` on a job that may not be deleted.
@@ -31,36 +30,29 @@ pub const PROTECTED: &str = "kubectl-flink.dev/protected";
 /// `audit` on a Namespace in which denials are only warnings.
 pub const MODE: &str = "kubectl-flink.dev/guard";
 
-/// Objects that a review needs to see.
-#[derive(Debug)]
-pub struct Lookup {
-    /// One object or a collection.
-    pub address: Address,
-    /// A label selector for a collection.
-    pub labels: &'static str,
-}
-
-impl From<Address> for Lookup {
-    fn from(address: Address) -> Self {
-        Self {
-            address,
-            labels: "",
-        }
-    }
+/// Whether it edits or deletes a stored object that is not going already.
+fn changes_live_object(request: &Request) -> bool {
+    !request.old_object.is_null() && request.subject()["metadata"]["deletionTimestamp"].is_null()
 }
 
 /// What the review of `request` needs to see. Most need nothing.
 pub fn lookups(request: &Request, rules: &Rules) -> Vec<Lookup> {
-    let mut lookups = if request.is_delete() {
-        deletion::lookups(request)
-    } else {
-        apache::lookups(request)
-    };
+    let (old, new) = (&request.old_object, &request.object);
+    let mut lookups = Vec::new();
+    if changes_live_object(request) {
+        if request.is_delete() {
+            lookups.extend(deletion::lookups(old));
+        }
+        if let Some(family) = Family::of_group(old.group()) {
+            lookups.extend(family.behaviour().lookups(old, new));
+        }
+    }
     lookups.extend(templates::lookups(request, rules));
     lookups
 }
 
-/// Everything that is wrong with `request`, given what its [`lookups`] found and the settings that a job has from elsewhere.
+/// Everything that is wrong with `request`, given what its [`lookups`] found and the settings that
+/// a job has from elsewhere.
 pub fn review(
     request: &Request,
     rules: &Rules,
@@ -69,31 +61,46 @@ pub fn review(
 ) -> Vec<Finding> {
     let (old, new) = (&request.old_object, &request.object);
     let mut findings = templates::review(request, rules, facts);
+    if !changes_live_object(request) {
+        return findings;
+    }
+    if let Some(family) = Family::of_group(old.group()) {
+        findings.extend(family.behaviour().review(old, new, facts, inherited));
+    }
     if request.is_delete() {
         findings.extend(deletion::review(old, facts));
-    } else if !old.is_null() && new["metadata"]["deletionTimestamp"].is_null() {
-        match Kind::of(new.group(), new.kind()) {
-            Some(Kind::FlinkCluster) => findings.extend(flinkcluster::review(old, new)),
-            Some(_) => findings.extend(apache::review(old, new, facts, inherited)),
-            None if new.kind() == "FlinkBlueGreenDeployment" => {
-                findings.extend(apache::review_blue_green(old, new))
-            }
-            None => {}
-        }
-        for key in [STASH, STATUS_STASH]
-            .into_iter()
-            .filter(|key| old.annotation(key) != new.annotation(key))
-        {
-            if !new.annotation(key).is_empty() && !stash::is_intact(new.annotation(key)) {
-                findings.push(at(
-                    &catalogue::STASH_EDITED,
-                    &format!(".metadata.annotations[{key:?}]"),
-                    "holds fields of another API version, which an edit loses",
-                ));
-            }
-        }
+    } else {
+        findings.extend(retired_colour(old, new));
+        findings.extend(edited_stashes(old, new));
     }
     findings
+}
+
+fn retired_colour(old: &Value, new: &Value) -> Option<Finding> {
+    let successor = old.annotation(names::RETIRED);
+    let consequence = format!("is that of a retired colour; the job runs as {successor}");
+    (!successor.is_empty() && old["spec"] != new["spec"])
+        .then(|| at(&catalogue::COLOUR_RETIRED, ".spec", consequence))
+}
+
+fn edited_stashes(old: &Value, new: &Value) -> Vec<Finding> {
+    let is_edited = |key: &&str| {
+        let text = new.annotation(key);
+        text != old.annotation(key) && !text.is_empty() && !stash::is_intact(text)
+    };
+    let finding = |key| {
+        let path = format!(".metadata.annotations[{key:?}]");
+        at(
+            &catalogue::STASH_EDITED,
+            &path,
+            "holds fields of another API version, which an edit loses",
+        )
+    };
+    [STASH, STATUS_STASH]
+        .into_iter()
+        .filter(is_edited)
+        .map(finding)
+        .collect()
 }
 
 /// Converts the old field names in `object`, on the way between two shapes. Findings are a warning that it did,
@@ -166,17 +173,6 @@ pub fn keep_stash(request: &Request, object: &mut Value) {
                 _ => {}
             }
         }
-    }
-}
-
-fn at(rule: &Rule, path: &str, consequence: impl Into<String>) -> Finding {
-    Finding::new(rule, consequence).at(None, path)
-}
-
-fn only_warning(finding: Finding) -> Finding {
-    Finding {
-        severity: Severity::Warning,
-        ..finding
     }
 }
 

@@ -1,48 +1,13 @@
-//! An AdmissionReview's request, of which no more is parsed than its review can depend on.
-
-use std::sync::LazyLock;
+//! An AdmissionReview's request. Its objects are parsed whole, so that no rule can take a field
+//! that was left out for one that is not set.
 
 use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::Value;
 
-use super::{OVERRIDE, catalogue};
-use crate::family::Kind;
-use crate::names;
-use crate::names::LAST_APPLIED;
-use crate::object::{Object, remove};
-use crate::partial::{Partial, Reach};
-use crate::rules::Rules;
-
-const OBJECTS: [&str; 2] = ["object", "oldObject"];
-
-/// Leaves as text what no built-in rule reads, and the pod templates, which matter only when they change.
-static REACH: LazyLock<Reach> = LazyLock::new(|| {
-    let object = Reach::WHOLE
-        .without(&["metadata", "managedFields"])
-        .without(&["metadata", "annotations", LAST_APPLIED])
-        .without(&["status", "reconciliationStatus", "lastStableSpec"])
-        .without(&["spec", "podTemplate"])
-        .without(&["spec", "jobManager", "podTemplate"])
-        .without(&["spec", "taskManager", "podTemplate"]);
-    let others = [
-        "uid",
-        "operation",
-        "resource",
-        "subResource",
-        "userInfo",
-        "dryRun",
-        "options",
-    ];
-    // A write of the main resource keeps the old status.
-    let new = object.clone().without(&["status"]);
-    let objects = new.below(&[OBJECTS[0]]).or(&object.below(&[OBJECTS[1]]));
-    others
-        .iter()
-        .fold(objects, |reach, key| reach.or(&Reach::only(&[&[key]])))
-        .below(&["request"])
-});
-
+use super::OVERRIDE;
+use crate::object::Object;
+use crate::{catalogue, names};
 /// The parts of an AdmissionReview's request that matter.
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -68,49 +33,18 @@ pub struct Request {
 }
 
 impl Request {
-    /// Reads a review, to change its object.
-    pub fn to_mutate(review: &[u8]) -> serde_json::Result<Self> {
-        Self::parse(review, |_| true)
-    }
-
-    /// Reads a review, to judge it by `rules`.
-    pub fn to_validate(review: &[u8], rules: &Rules) -> serde_json::Result<Self> {
-        Self::parse(review, |object| {
-            Kind::of(object.group(), object.kind()) != Some(Kind::FlinkDeployment)
-                || rules.name_kind_of(object)
-        })
-    }
-
-    fn parse(review: &[u8], needs_all: impl Fn(&Value) -> bool) -> serde_json::Result<Self> {
+    /// Reads an AdmissionReview.
+    pub fn parse(review: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Review {
+            request: Request,
+        }
         let text = str::from_utf8(review).map_err(serde_json::Error::custom)?;
-        let Partial { mut value, rest } = Partial::parse(text, &REACH)?;
-        let [object, old_object] =
-            OBJECTS.map(|key| remove(&mut value, &["request", key]).unwrap_or_default());
-        let others = serde_json::from_value(remove(&mut value, &["request"]).unwrap_or_default())?;
-        let mut request = Self {
-            object,
-            old_object,
-            ..others
-        };
+        let Review { request } = serde_json::from_str(text)?;
         if request.uid.is_empty() || request.subject().kind().is_empty() {
             return Err(serde_json::Error::custom(
                 "the request lacks its uid or its object",
             ));
-        }
-        let needs_all = needs_all(request.subject());
-        let rests = OBJECTS.map(|key| rest.of("request")?.of(key));
-        let specs = rests.map(|rest| rest?.of("spec"));
-        for (index, object) in [&mut request.object, &mut request.old_object]
-            .into_iter()
-            .enumerate()
-        {
-            match (rests[index], specs[index]) {
-                (Some(rest), _) if needs_all => rest.fill(object)?,
-                (_, Some(spec)) if specs[0] != specs[1] => {
-                    object.get_mut("spec").map_or(Ok(()), |it| spec.fill(it))?
-                }
-                _ => {}
-            }
         }
         Ok(request)
     }

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::catalogue::*;
-use super::{Lookup, Request, at};
+use super::Request;
 use crate::address::Address;
+use crate::catalogue::*;
+use crate::family::Lookup;
 use crate::object::{Object, digest, remove, set};
 use crate::report::Finding;
 use crate::rules::{KindName, Reference, Rules};

@@ -1,29 +1,9 @@
 //! Whether a job is as the plan said it would be. Ordinary life goes on during an upgrade, and is no failure.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Decision, Outcome};
-use crate::family::{Job, Progress, Role, State, same_savepoint};
-
-/// What can be seen of a job beyond its object.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Sighting {
-    /// Flink's ID of it.
-    pub flink_id: Option<String>,
-    /// When it last became RUNNING, if Flink says that it runs.
-    pub running_since: Option<i64>,
-    /// The UIDs of its JobManagers' pods.
-    pub managers: Vec<String>,
-    /// The UIDs of its TaskManagers' pods.
-    pub workers: Vec<String>,
-    /// The UIDs of what owns its JobManagers' pods. An eviction keeps them, and a new deployment doesn't.
-    #[serde(default)]
-    pub workloads: Vec<String>,
-    /// Whether a webhook refuses every write of its object.
-    #[serde(default)]
-    pub is_refused: bool,
-}
+use crate::family::{Job, Role, State, same_savepoint};
+use crate::notes::Sighting;
+use crate::observe::Progress;
 
 /// How the job is, as `now` and `after` show it. `before` is from the start of the run.
 pub fn judge(

@@ -7,13 +7,17 @@ use serde_json::Value;
 
 use super::Plan;
 use crate::address::Address;
-use crate::convert::stash::{self, Entry};
+use crate::convert::stash::{
+    Entry, {self},
+};
 use crate::convert::{Converter, Route};
 use crate::crd::Crd;
 use crate::object::Object;
 use crate::report::Finding;
 use crate::rules::Rules;
-use crate::verdict::loss::{self, content};
+use crate::verdict::loss::{
+    content, {self},
+};
 
 /// What one object has lost.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::merge::as_manifest;
 use crate::disclosure::{Secrets, veiled};
 use crate::object::Object;
+use crate::ownership::as_manifest;
 use crate::path::Trail;
 
 /// Sections that each start with `@` and a path, and hold a unified diff of the YAML there.

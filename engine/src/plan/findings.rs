@@ -17,6 +17,11 @@ pub const REWRITE_REFUSED: Rule = error(
     "rewrite-refused",
     "Mend that webhook or policy, or have it let these objects pass.",
 );
+/// A quota would run out while something is down.
+pub const JOURNAL_QUOTA: Rule = error(
+    "journal-quota",
+    "Raise the quota, or delete the Secrets of old runs.",
+);
 /// The target puts objects into a namespace that neither it nor the cluster has.
 pub const NAMESPACE_MISSING: Rule = error(
     "namespace-missing",

@@ -3,31 +3,38 @@
 mod accepted;
 pub mod aftermath;
 pub mod backup;
+mod change;
 mod diff;
 pub mod findings;
-mod merge;
+mod format_1;
+mod lenient;
 mod operator_hooks;
+mod order;
 pub mod outcome;
-mod owners;
 pub mod probe;
-mod steps;
-
+mod rights;
+pub mod rollout;
+mod step;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::change::{Change, Earlier, Rewind, Strategy};
 pub use self::diff::diff;
-pub use self::merge::{Installers, as_manifest};
+pub use self::format_1::Stored;
+pub use self::lenient::Lenient;
 pub use self::operator_hooks::{Aim, names_only_jobs, registers_hooks};
 pub use self::outcome::{Decision, Outcome, Restart};
-pub use self::owners::{handed_over, inherited};
-pub use self::steps::{Mode, Step};
+pub use self::step::{Mode, Step, Traits};
 use crate::address::Address;
-use crate::convert::{self, Converter, Route};
+use crate::convert::{
+    Converter, Route, {self},
+};
 use crate::family::Move;
 use crate::object::{Object, digest};
-use crate::report::{Report, Severity, Waivers};
+use crate::ownership::Installers;
+use crate::report::{Finding, Report, Severity, Waivers, WayBack};
 use crate::rules::Rules;
 
 /// One object of the target.
@@ -71,6 +78,17 @@ impl Write {
             by_helm: false,
             admitted_images: BTreeSet::new(),
         }
+    }
+
+    /// Whether `live`, a Deployment, has the target's images, as they were written or admitted.
+    pub fn has_images(&self, live: &Value) -> bool {
+        let running = probe::images(live);
+        let admitted = &self.admitted_images;
+        let has_admitted = !admitted.is_empty()
+            && admitted
+                .iter()
+                .all(|image| running.contains(image.as_str()));
+        has_admitted || probe::images(&self.target).is_subset(&running)
     }
 }
 
@@ -226,11 +244,38 @@ pub struct Plan {
     /// What the run that is undone has lost.
     #[serde(default)]
     pub put_back: Vec<backup::Lost>,
+    /// Set if the plan changes one job, and no installation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Change>,
     /// In order. Each can run twice.
     pub steps: Vec<Step>,
 }
 
 impl Plan {
+    /// A plan that does nothing yet, and against which these findings stand.
+    pub fn new(mode: Mode, installers: Installers, findings: Vec<Finding>) -> Self {
+        Self {
+            report: Report::new(findings, WayBack::default(), &Waivers::default()),
+            moves: Vec::new(),
+            migrations: Vec::new(),
+            pause: Pause::default(),
+            jobs: Vec::new(),
+            writes: Vec::new(),
+            installers,
+            probes: Vec::new(),
+            helm: None,
+            savepoints: false,
+            mode,
+            operators: Vec::new(),
+            stale_operators: Vec::new(),
+            removals: Vec::new(),
+            aims: Vec::new(),
+            waivers: Waivers::default(),
+            put_back: Vec::new(),
+            change: None,
+            steps: Vec::new(),
+        }
+    }
     /// Who applies `write` server-side: by the object itself, or if it is new by the rest of the installation.
     pub fn applier_of<'a>(&'a self, write: &'a Write) -> Option<&'a str> {
         match &write.live {
@@ -260,6 +305,16 @@ impl Plan {
 
     /// Changes when anything that the approver saw would, but not with statuses, nor with who is planning.
     pub fn digest(&self) -> String {
+        if let Some(change) = &self.change {
+            let live = &change.live["metadata"];
+            return digest(&json!([
+                change.target,
+                live["uid"],
+                live["generation"],
+                self.steps,
+                change.rewind
+            ]));
+        }
         let writes = self.writes.iter().map(|write| {
             let live = write.live.as_ref();
             // Whether a conversion stanza stays depends on who wrote it.

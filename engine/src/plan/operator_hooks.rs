@@ -15,12 +15,10 @@ pub fn registers_hooks(object: &Value) -> bool {
     )
 }
 
-/// Whether a webhook's `rule` is about jobs of `group` alone, without naming the group, as that of Apache's 0.1.0 is.
+/// Whether a webhook's `rule` is about jobs of `group` alone, without naming the group.
 pub fn names_only_jobs(rule: &Value, group: &str) -> bool {
     let is_job = |plural: &&str| {
-        Kind::ALL
-            .iter()
-            .any(|kind| kind.family().group() == group && kind.plural() == *plural)
+        Kind::all().any(|kind| kind.family().group() == group && kind.plural() == *plural)
     };
     rule.texts(&["apiGroups"]) == ["*"] && rule.texts(&["resources"]).iter().all(is_job)
 }

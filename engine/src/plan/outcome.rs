@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::family::{Family, Job, Kind, Move, Role, State, flinkcluster, forces_restart};
+use crate::family::{Job, Move, Role, State, forces_restart};
 use crate::report::rules::{error, warning};
 use crate::report::{Finding, Findings, Rule, Severity};
 
@@ -98,28 +98,27 @@ pub fn restarts(
     let forcing = by_object(findings, |finding| {
         moves_operator && forces_restart(finding)
     });
-    let own_need = |job: &Job| match forcing.get(&(job.crd(), job.id())) {
-        _ if wishes.owed.contains(&job.uid) => {
-            Some((Restart::Owed, "an unfinished run stopped it".to_owned()))
+    let own_need = |job: &Job| {
+        let forced = forcing.get(&(job.crd(), job.id()));
+        // Someone may have started again what an earlier run stopped.
+        let must_stop = forced.is_some() && job.state == State::Running;
+        if wishes.owed.contains(&job.uid) && !must_stop {
+            return Some((Restart::Owed, "an unfinished run stopped it".to_owned()));
         }
-        Some(message) => Some((Restart::Across, message.clone())),
-        None => wishes
-            .restart
-            .contains(&job.uid)
-            .then(|| (Restart::After, "--restart asks for it".to_owned())),
+        let is_asked = wishes.restart.contains(&job.uid);
+        let asked = is_asked.then(|| (Restart::After, "--restart asks for it".to_owned()));
+        forced
+            .map(|message| (Restart::Across, message.clone()))
+            .or(asked)
     };
-    let is_apache_cluster =
-        |job: &&Job| job.kind == Kind::FlinkDeployment && job.role == Role::SessionCluster;
-    let clusters: HashMap<_, _> = jobs
-        .iter()
-        .filter(is_apache_cluster)
-        .filter_map(|it| Some((it.id(), own_need(it)?.0)))
+    let clusters = jobs.iter().filter(|job| job.role == Role::SessionCluster);
+    let clusters: HashMap<_, _> = clusters
+        .filter_map(|job| Some((job.address.clone(), own_need(job)?.0)))
         .collect();
     let mut found = Findings::default();
     let mut decide = |job: Job| {
-        let with_cluster = clusters.get(&format!("{}/{}", job.address.namespace, job.cluster()));
-        let with_cluster =
-            with_cluster.filter(|it| job.kind == Kind::FlinkSessionJob && **it != Restart::Owed);
+        let with_cluster = job.host().and_then(|host| clusters.get(&host));
+        let with_cluster = with_cluster.filter(|when| **when != Restart::Owed);
         let need = with_cluster
             .map(|when| (*when, "its session cluster restarts".to_owned()))
             .or_else(|| own_need(&job));
@@ -134,7 +133,7 @@ pub fn restarts(
         let (outcome, reason, restart) = match (need, &job.state) {
             (Some((Restart::Owed, reason)), _)
             | (Some((_, reason)), State::Running | State::Unhealthy(_))
-                if job.kind == Kind::FlinkCluster && job.role == Role::SessionCluster =>
+                if !job.kind.is_host() && job.role == Role::SessionCluster =>
             {
                 note(
                     &SESSION_RESTARTS,
@@ -196,13 +195,14 @@ pub fn restarts(
 }
 
 fn obstacle(job: &Job, when: Restart, moves: &[Move]) -> Option<String> {
-    let target = moves.iter().find(|it| {
-        it.family == Family::FlinkCluster && it.moves_operator && job.kind == Kind::FlinkCluster
-    });
+    let family = job.kind.family();
+    let mut targets = moves
+        .iter()
+        .filter(|change| change.family == family && change.moves_operator);
+    let may_start_empty =
+        targets.any(|change| change.to.lies_in(family.table().restores) != Some(true));
     match &job.state {
-        _ if when != Restart::Owed
-            && target.is_some_and(|it| it.to.lies_in(flinkcluster::RESTORES) != Some(true)) =>
-        {
+        _ if when != Restart::Owed && may_start_empty => {
             Some("the target release may start it without its state".to_owned())
         }
         _ if when == Restart::Owed => None,

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::family::Progress;
 use crate::object::{Object, set};
+use crate::observe::Progress;
 
 fn containers(deployment: &Value) -> impl Iterator<Item = &Value> {
     let pod = deployment.at(&["spec", "template", "spec"]);

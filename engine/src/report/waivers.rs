@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, Severity, rules};
-use crate::manifest::{self, Error};
+use crate::manifest::{
+    Error, {self},
+};
 
 /// The content of a waivers file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

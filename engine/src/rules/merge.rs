@@ -3,7 +3,9 @@
 use serde_json::{Map, Value};
 
 use super::Rules;
-use crate::manifest::{self, Error};
+use crate::manifest::{
+    Error, {self},
+};
 use crate::object::Object;
 
 const NAME: &str = "the joined rules";

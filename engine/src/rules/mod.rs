@@ -1,17 +1,21 @@
 //! The rules file: conversions, and what the guard protects beyond the kinds that it knows.
 
+mod chains;
 mod merge;
+pub mod review;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
-use crate::convert::{self, Link};
-use crate::manifest::{self, Error};
+use crate::convert::Link;
+use crate::family::Family;
+use crate::manifest::{
+    Error, {self},
+};
 use crate::selector::Selector;
 
 const BUILTIN_GUARDS: &str = "
-guardedGroups: [flink.apache.org, flinkoperator.k8s.io]
 templates:
   - referrer: {apiVersion: combo.io/v1alpha1, kind: Combination, plural: combinations}
     template: {apiVersion: combo.io/v1alpha1, kind: Template, plural: templates, clusterScoped: true}
@@ -92,7 +96,9 @@ impl Rules {
     /// The built-in rules.
     pub fn builtin() -> Self {
         let mut rules = Self::default();
-        for text in [convert::BUILTIN, BUILTIN_GUARDS] {
+        rules.guarded_groups = Family::ALL.map(|family| family.group().to_owned()).into();
+        let conversions = Family::ALL.map(|family| family.table().conversions);
+        for text in conversions.into_iter().chain([BUILTIN_GUARDS]) {
             rules
                 .add("built-in rules", text.as_bytes())
                 .expect("the built-in rules are valid, as every test shows");
@@ -233,19 +239,6 @@ impl Rules {
         crd.split_once('.')
             .is_some_and(|(_, group)| self.guarded_groups.iter().any(|it| it == group))
             || self.converted_crds().contains(&crd)
-    }
-
-    /// Whether a rule on templates or immutable fields is about `object`'s kind.
-    pub(crate) fn name_kind_of(&self, object: &Value) -> bool {
-        let of_templates = self
-            .templates
-            .iter()
-            .flat_map(|it| [&it.referrer, &it.template]);
-        self.immutable
-            .iter()
-            .map(|it| &it.of)
-            .chain(of_templates)
-            .any(|kind| kind.describes(object))
     }
 
     /// The CRDs that have conversions in the user's file.

@@ -4,6 +4,7 @@ mod change;
 mod harm;
 mod judge;
 pub(crate) mod loss;
+pub mod manifests;
 mod notes;
 mod objects;
 mod probe;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::crd::{Crd, is_crd};
-use flink_engine::family::Progress;
 use flink_engine::names;
 use flink_engine::object::Object;
-use flink_engine::plan::{Installers, handed_over};
+use flink_engine::observe::Progress;
+use flink_engine::ownership::{Installers, handed_over};
 use serde_json::{Value, json};
 
 use crate::failure::Result;

@@ -1,102 +1,113 @@
-//! How a Deployment's pods are doing, be it an operator's, the webhook's or a JobManager's.
+//! How a Deployment's pods are doing, be it an operator's or the webhook's.
 
 use std::time::Duration;
 
-use flink_api::{Api, Query};
+use flink_api::Api;
 use flink_engine::address::Address;
-use flink_engine::family::Progress;
-use flink_engine::object::Object;
-use serde_json::Value;
+use flink_engine::observe::{Progress, pods};
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentStatus, ReplicaSet};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 
 use crate::failure::{Failure, Result};
 use crate::wait;
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
-/// The objects in `collection` that a Deployment's selector finds.
-async fn selected(api: &Api, deployment: &Value, collection: Address) -> Result<Vec<Value>> {
-    let labels = deployment["spec"]["selector"]["matchLabels"]
-        .as_object()
-        .into_iter()
-        .flatten();
-    let selector: Vec<_> = labels
-        .map(|(key, value)| format!("{key}={}", value.text(&[])))
-        .collect();
-    Ok(api
-        .list(
-            &collection.within(deployment.namespace()),
-            Query::labelled(&selector.join(",")),
-        )
-        .await?)
+/// The pods of a Deployment that have not ended.
+#[derive(Default)]
+pub struct Pods {
+    /// Those of its newest template.
+    pub new: Vec<Pod>,
+    pub old: Vec<Pod>,
 }
 
-pub fn is_owned_by(object: &Value, uid: &str) -> bool {
+fn is_owned_by(object: &impl ResourceExt, owner: &impl ResourceExt) -> bool {
     object
-        .list(&["metadata", "ownerReferences"])
+        .owner_references()
         .iter()
-        .any(|reference| reference["uid"] == uid)
+        .any(|reference| Some(&reference.uid) == owner.meta().uid.as_ref())
 }
 
-/// A Deployment's pods: those of its newest template, and the others.
-pub async fn pods(api: &Api, deployment: &Value) -> Result<(Vec<Value>, Vec<Value>)> {
-    let mut sets = selected(api, deployment, Address::new("apps/v1", "replicasets")).await?;
-    sets.retain(|set| is_owned_by(set, deployment.uid()));
-    let mut pods = selected(api, deployment, Address::core("pods")).await?;
+/// A Deployment that is gone has no pods.
+pub async fn pods(api: &Api, address: &Address) -> Result<Pods> {
+    match api.read(address).await? {
+        Some(deployment) => pods_of(api, address, &deployment).await,
+        None => Ok(Pods::default()),
+    }
+}
+
+async fn pods_of(api: &Api, address: &Address, deployment: &Deployment) -> Result<Pods> {
+    let labels = deployment
+        .spec
+        .iter()
+        .flat_map(|spec| &spec.selector.match_labels)
+        .flatten();
+    let selector = labels
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect::<Vec<_>>()
+        .join(",");
+    let mut sets: Vec<ReplicaSet> = api
+        .read_all(&address.sibling("replicasets", ""), &selector)
+        .await?;
+    sets.retain(|set| is_owned_by(set, deployment));
+    let mut pods: Vec<Pod> = api
+        .read_all(&Address::core("pods").within(&address.namespace), &selector)
+        .await?;
     pods.retain(|pod| {
-        sets.iter().any(|set| is_owned_by(pod, set.uid()))
-            && !matches!(pod.text(&["status", "phase"]), "Failed" | "Succeeded")
+        let phase = pod
+            .status
+            .as_ref()
+            .and_then(|status| status.phase.as_deref());
+        sets.iter().any(|set| is_owned_by(pod, set))
+            && !matches!(phase, Some("Failed" | "Succeeded"))
     });
+    let revision = deployment.annotations().get(REVISION);
     let newest = sets
         .iter()
-        .find(|set| set.annotation(REVISION) == deployment.annotation(REVISION));
-    Ok(pods
+        .find(|set| set.annotations().get(REVISION) == revision);
+    let (new, old) = pods
         .into_iter()
-        .partition(|pod| newest.is_some_and(|set| is_owned_by(pod, set.uid()))))
+        .partition(|pod| newest.is_some_and(|set| is_owned_by(pod, set)));
+    Ok(Pods { new, old })
 }
 
-/// Why waiting won't help `pod`, if so: it keeps crashing, or can't pull.
-pub fn stuck(pod: &Value) -> Option<String> {
-    let status = &pod["status"];
-    status
-        .list(&["containerStatuses"])
-        .iter()
-        .chain(status.list(&["initContainerStatuses"]))
-        .find_map(|container| {
-            let keeps_crashing = container["restartCount"].as_u64() >= Some(2)
-                && container["ready"] != true
-                && container["state"]["running"].is_null();
-            let how = match container.text(&["state", "waiting", "reason"]) {
-                _ if keeps_crashing => "keeps crashing",
-                reason @ ("ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => reason,
-                _ => return None,
-            };
-            Some(format!(
-                "its container {}: {how}",
-                container.text(&["name"])
-            ))
-        })
+/// How many pods the Deployment should have; `None` if it is gone.
+pub async fn replicas(api: &Api, address: &Address) -> Result<Option<i32>> {
+    Ok(api.read(address).await?.as_ref().map(wanted_by))
+}
+
+fn wanted_by(deployment: &Deployment) -> i32 {
+    deployment
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.replicas)
+        .unwrap_or(1)
 }
 
 /// Whether a Deployment is rolled out.
 pub async fn rolled_out(api: &Api, address: &Address) -> Result<Progress<()>> {
-    let deployment = api
-        .get(address)
+    let deployment: Deployment = api
+        .read(address)
         .await?
         .ok_or_else(|| Failure::failed(format!("{address} is gone")))?;
-    let (status, wanted) = (
-        &deployment["status"],
-        deployment["spec"]["replicas"].as_u64().unwrap_or(1),
-    );
-    if status["observedGeneration"].as_i64() < deployment["metadata"]["generation"].as_i64() {
+    let is_current =
+        |status: &&DeploymentStatus| status.observed_generation >= deployment.metadata.generation;
+    let Some(status) = deployment.status.as_ref().filter(is_current) else {
         return wait::done_if(false, &format!("no controller has seen {address}"));
-    }
-    let (new, old) = pods(api, &deployment).await?;
-    if let Some(cause) = new.iter().find_map(stuck) {
+    };
+    let Pods { new, old } = pods_of(api, address, &deployment).await?;
+    if let Some(cause) = new.iter().find_map(pods::stuck) {
         return Ok(Progress::Failed(format!("{address} is not ready: {cause}")));
     }
-    let is_complete = ["replicas", "updatedReplicas", "availableReplicas"]
+    let counts = [
+        status.replicas,
+        status.updated_replicas,
+        status.available_replicas,
+    ];
+    let is_complete = counts
         .iter()
-        .all(|count| status[count].as_u64().unwrap_or(0) == wanted);
+        .all(|count| count.unwrap_or(0) == wanted_by(&deployment));
     wait::done_if(
         is_complete && old.is_empty(),
         &format!("{address} is not ready"),
@@ -108,11 +119,11 @@ pub async fn await_rollout(api: &Api, address: &Address, patience: Duration) -> 
 }
 
 /// How often the containers of a Deployment's pods have been restarted.
-pub async fn restarts(api: &Api, address: &Address) -> Result<u64> {
-    let (pods, _) = pods(api, &api.get(address).await?.unwrap_or_default()).await?;
-    Ok(pods
+pub async fn restarts(api: &Api, address: &Address) -> Result<i32> {
+    Ok(pods(api, address)
+        .await?
+        .new
         .iter()
-        .flat_map(|pod| pod.list(&["status", "containerStatuses"]))
-        .filter_map(|it| it["restartCount"].as_u64())
+        .map(pods::restarts)
         .sum())
 }

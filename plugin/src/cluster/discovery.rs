@@ -2,70 +2,79 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use flink_api::Api;
-use flink_engine::address::{Address, escape};
+use flink_api::{Api, Resource};
+use flink_engine::address::Address;
 use flink_engine::crd::Crd;
 use flink_engine::object::{Object, remove, set};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use serde_json::Value;
 
 use crate::failure::Result;
 
 pub struct Discovery<'a> {
     api: &'a Api,
-    resources: HashMap<String, Vec<Value>>,
-}
-
-async fn optional(api: &Api, path: &str) -> Result<Value> {
-    match api.get_path(path, "discover the cluster's kinds").await {
-        Err(error) if error.code() == Some(404) => Ok(Value::Null),
-        other => Ok(other?),
-    }
-}
-
-/// The `group/version` that the server prefers for a group, if it has the group.
-pub async fn preferred(api: &Api, group: &str) -> Result<Option<String>> {
-    let group = optional(api, &format!("/apis/{}", escape(group))).await?;
-    Ok(group["preferredVersion"]["groupVersion"]
-        .as_str()
-        .map(str::to_owned))
+    groups: Option<Vec<APIGroup>>,
+    resources: HashMap<String, Vec<Resource>>,
 }
 
 impl<'a> Discovery<'a> {
     pub fn new(api: &'a Api) -> Self {
         Self {
             api,
+            groups: None,
             resources: HashMap::new(),
         }
     }
 
-    async fn resources(&mut self, api_version: &str) -> Result<&[Value]> {
+    async fn groups(&mut self) -> Result<&[APIGroup]> {
+        let groups = match self.groups.take() {
+            Some(groups) => groups,
+            None => self.api.groups().await?,
+        };
+        Ok(self.groups.insert(groups))
+    }
+
+    async fn resources(&mut self, api_version: &str) -> Result<&[Resource]> {
         if !self.resources.contains_key(api_version) {
-            let listed = optional(self.api, &Address::new(api_version, "").url()).await?;
-            let whole = listed
-                .list(&["resources"])
-                .iter()
-                .filter(|resource| !resource.text(&["name"]).contains('/'));
-            self.resources
-                .insert(api_version.to_owned(), whole.cloned().collect());
+            let resources = self.api.resources(api_version).await?;
+            self.resources.insert(api_version.to_owned(), resources);
         }
         Ok(&self.resources[api_version])
+    }
+
+    async fn resource(&mut self, api_version: &str, kind: &str) -> Result<Option<&Resource>> {
+        Ok(self
+            .resources(api_version)
+            .await?
+            .iter()
+            .find(|resource| resource.kind == kind))
+    }
+
+    /// The objects of a kind, at the first version by the server's preference that serves them.
+    pub async fn collection(&mut self, group: &str, kind: &str) -> Result<Option<Address>> {
+        let known = self
+            .groups()
+            .await?
+            .iter()
+            .filter(|known| known.name == group);
+        for version in known
+            .flat_map(|group| group.versions.clone())
+            .collect::<Vec<_>>()
+        {
+            if let Some(resource) = self.resource(&version.group_version, kind).await? {
+                return Ok(Some(resource.collection.clone()));
+            }
+        }
+        Ok(None)
     }
 
     /// Where `object` goes, with its namespace made to fit; `None` if neither the server nor `coming` has its kind.
     pub async fn place(&mut self, object: &mut Value, coming: &[Crd]) -> Result<Option<Address>> {
         let api_version = object.text(&["apiVersion"]).to_owned();
-        let (plural, is_namespaced) = match coming.iter().find(|crd| crd.describes(object)) {
-            Some(crd) => (crd.plural.clone(), crd.namespaced),
-            None => match self
-                .resources(&api_version)
-                .await?
-                .iter()
-                .find(|resource| resource.kind() == object.kind())
-            {
-                Some(resource) => (
-                    resource.text(&["name"]).to_owned(),
-                    resource["namespaced"] == true,
-                ),
+        let (collection, is_namespaced) = match coming.iter().find(|crd| crd.describes(object)) {
+            Some(crd) => (Address::new(&api_version, &crd.plural), crd.namespaced),
+            None => match self.resource(&api_version, object.kind()).await? {
+                Some(resource) => (resource.collection.clone(), resource.is_namespaced),
                 None => return Ok(None),
             },
         };
@@ -79,40 +88,39 @@ impl<'a> Discovery<'a> {
             );
         }
         Ok(Some(
-            Address::new(&api_version, &plural)
-                .within(object.namespace())
-                .named(object.name()),
+            collection.within(object.namespace()).named(object.name()),
         ))
     }
 
     /// Every collection whose objects can have owners that we can rewrite.
     pub async fn patchable(&mut self) -> Result<Vec<Address>> {
-        let groups = optional(self.api, "/apis").await?;
-        let versions = groups
-            .list(&["groups"])
+        let versions = self
+            .groups()
+            .await?
             .iter()
-            .flat_map(|group| group.list(&["versions"]));
-        let can = |resource: &&Value| {
-            resource["name"] != "events"
-                && ["list", "patch"]
-                    .iter()
-                    .all(|verb| resource.texts(&["verbs"]).contains(verb))
+            .flat_map(|group| &group.versions);
+        let mut versions: Vec<_> = versions
+            .map(|version| version.group_version.clone())
+            .collect();
+        versions.push("v1".to_owned());
+        let is_patchable = |resource: &&Resource| {
+            let can = |verb: &&str| resource.verbs.iter().any(|known| known == verb);
+            resource.collection.plural != "events" && ["list", "patch"].iter().all(can)
         };
         // Versions come by preference, and a kind need not be served at the first.
         let mut collections = BTreeMap::new();
-        for version in versions.map(|it| it.text(&["groupVersion"])).chain(["v1"]) {
+        for version in versions {
             // An aggregated API that is down has no children of ours.
             for resource in self
-                .resources(version)
+                .resources(&version)
                 .await
                 .unwrap_or_default()
                 .iter()
-                .filter(can)
+                .filter(is_patchable)
             {
-                let collection = Address::new(version, resource.text(&["name"]));
-                collections
-                    .entry((collection.group().to_owned(), collection.plural.clone()))
-                    .or_insert(collection);
+                let collection = &resource.collection;
+                let name = (collection.group().to_owned(), collection.plural.clone());
+                collections.entry(name).or_insert(collection.clone());
             }
         }
         Ok(collections.into_values().collect())

@@ -3,4 +3,7 @@
 pub mod apply;
 pub mod deployment;
 pub mod discovery;
+pub mod find;
+pub mod observe;
+mod reach;
 pub mod survey;

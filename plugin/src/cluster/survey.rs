@@ -7,9 +7,12 @@ use flink_engine::family::{Family, Job, Operator};
 use flink_engine::gitops::Owner;
 use flink_engine::object::Object;
 use flink_engine::plan::names_only_jobs;
-use serde_json::{Value, json};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
+use serde_json::Value;
 
-use super::discovery;
+use super::discovery::Discovery;
 use crate::failure::{Failure, Result};
 
 pub fn compile(crd: &Value) -> Result<Crd> {
@@ -67,7 +70,11 @@ pub async fn rbac(api: &Api) -> Result<Vec<Value>> {
             .await
         {
             Err(error) if error.is_forbidden() => return Ok(Vec::new()),
-            listed => objects.extend(listed?.into_iter().map(flink_engine::plan::as_manifest)),
+            listed => objects.extend(
+                listed?
+                    .into_iter()
+                    .map(flink_engine::ownership::as_manifest),
+            ),
         }
     }
     Ok(objects)
@@ -84,16 +91,12 @@ pub async fn healing<'a>(
         .map(|owner| (&owner.group, &owner.kind))
         .collect();
     let mut healing = Vec::new();
+    let mut discovery = Discovery::new(api);
     for (group, kind) in kinds {
-        let Some(version) = discovery::preferred(api, group).await? else {
+        let Some(collection) = discovery.collection(group, kind).await? else {
             continue;
         };
-        let objects = api
-            .list(
-                &Address::new(&version, &format!("{kind}s").to_lowercase()),
-                Query::ALL,
-            )
-            .await?;
+        let objects = api.list(&collection, Query::ALL).await?;
         healing.extend(owners.iter().filter(|owner| {
             owner.kind == *kind && objects.iter().any(|object| owner.heals(object))
         }));
@@ -107,18 +110,30 @@ pub async fn may(api: &Api, verb: &str, address: &Address) -> Result<bool> {
         .plural
         .split_once('/')
         .unwrap_or((&address.plural, ""));
-    let attributes = json!({
-        "verb": verb, "group": address.group(), "resource": resource, "subresource": subresource,
-        "namespace": address.namespace, "name": address.name,
-    });
-    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
+    let attributes = ResourceAttributes {
+        verb: Some(verb.to_owned()),
+        group: Some(address.group().to_owned()),
+        resource: Some(resource.to_owned()),
+        subresource: Some(subresource.to_owned()),
+        namespace: Some(address.namespace.clone()),
+        name: Some(address.name.clone()),
+        ..Default::default()
+    };
+    let spec = SelfSubjectAccessReviewSpec {
+        resource_attributes: Some(attributes),
+        ..Default::default()
+    };
+    let reviews = Address::new("authorization.k8s.io/v1", "selfsubjectaccessreviews");
     let answer = api
-        .create(
-            &Address::new("authorization.k8s.io/v1", "selfsubjectaccessreviews"),
-            &review,
+        .submit(
+            &reviews,
+            &SelfSubjectAccessReview {
+                spec,
+                ..Default::default()
+            },
         )
         .await?;
-    Ok(answer["status"]["allowed"] == true)
+    Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
 /// The webhook entries of `operators` that refuse writes in `groups` while they are down.

@@ -1,14 +1,15 @@
 //! `kubectl flink abandon`: the way out of a run that can be neither finished nor undone.
 
+use flink_engine::run::{Head, RunState};
 use serde_json::json;
 
+use super::execute::{Executor, execute};
 use crate::args::Running;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
-use crate::journal::{self, Journal, State};
+use crate::journal::{Journal, debts};
 use crate::render::report::line;
-use crate::run::{self, left_down};
-
+use crate::ui;
 #[derive(clap::Args)]
 pub struct Args {
     /// The run's number, as history shows it
@@ -18,24 +19,36 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
-    let (api, running) = (connection.connect().await?, &args.running);
-    let heads = journal::heads(&api).await?;
+    execute(connection, &args.running, async |executor| {
+        abandon(executor, args.run).await
+    })
+    .await
+}
+
+async fn abandon(executor: &Executor<'_>, run: u64) -> Result<Exit> {
+    let (api, running) = (&executor.api, executor.args);
     // A failed verification is repeated until it passes, or is given up here.
-    let can_be_closed = |state: State| state.is_open() || state == State::Failed;
-    let Some(head) = heads
+    let can_be_closed = |head: &&Head| head.state.is_open() || head.state == RunState::Failed;
+    let head = executor
+        .heads
         .iter()
-        .find(|head| head.id == args.run && can_be_closed(head.state))
-    else {
-        return Err(Failure::cannot(
-            format!("there is no unfinished run {}", args.run),
+        .filter(can_be_closed)
+        .find(|head| head.id == run);
+    let head = head.ok_or_else(|| {
+        Failure::cannot(
+            format!("there is no unfinished run {run}"),
             "List the runs with: kubectl flink history",
-        ));
-    };
-    let left = match left_down::by_run(&api, head).await {
-        Err(failure) if !failure.is_transient => {
+        )
+    })?;
+    let left = match debts::standings(api, std::slice::from_ref(head), |debt| {
+        debt.subject == head.subject
+    })
+    .await
+    {
+        Err(failure) if !failure.is_passing() => {
             vec![format!("What it leaves is not known: {}", failure.message)]
         }
-        left => left?,
+        standings => debts::sentences(&standings?),
     };
     let summary = if left.is_empty() {
         "Nothing that it took down is still down."
@@ -56,14 +69,21 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         return Ok(Exit::Done);
     }
     running.approval.grant(&head.digest, "Abandon it?")?;
-    run::locked(&api, &running.pace, async |lease| {
-        super::execute::check_unmoved(&api, &heads).await?;
-        Journal::open(lease, head.id)
-            .await?
-            .update(|head| head.state = State::Abandoned)
-            .await
-    })
-    .await?;
-    crate::ui::note(&format!("Run {} is abandoned.", head.id));
+    let is_of_it =
+        |other: &&Head| other.id == run || (other.state.is_open() && other.is_abort_of(head));
+    executor
+        .locked(&head.subject, async |lock| {
+            // A run whose plan is gone must still be closed.
+            let _ = debts::take_over(&lock.api, std::slice::from_ref(head)).await;
+            for closed in executor.heads.iter().filter(is_of_it).rev() {
+                let journal = Journal::open(lock, closed.id).await?;
+                journal
+                    .update(|head| head.state = RunState::Abandoned)
+                    .await?;
+            }
+            Ok(())
+        })
+        .await?;
+    ui::note(&format!("Run {run} is abandoned."));
     Ok(Exit::Done)
 }

@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 
 use flink_engine::address::Address;
 use flink_engine::crd::{Crd, is_crd};
-use flink_engine::family::{
-    Family, Job, Move, Operator, Release, Side, flinkcluster, link_session_jobs,
-};
+use flink_engine::family;
+use flink_engine::family::{Job, Move, Operator, Release, Side, link_session_jobs};
 use flink_engine::manifest::Manifest;
 use flink_engine::object::set;
 use flink_engine::report::{Finding, Report, WayBack, rules};
@@ -193,7 +192,7 @@ fn between_files(old_path: &Path, new_path: &Path, args: &Args) -> Result<Checke
                     if let Some(version) = judging
                         .flink_version
                         .as_deref()
-                        .filter(|_| flinkcluster::lacks_flink_version(&object, is))
+                        .filter(|_| family::lacks_flink_version(&object, is))
                     {
                         set(&mut object, &["spec", "flinkVersion"], version);
                     }
@@ -221,10 +220,7 @@ fn between_files(old_path: &Path, new_path: &Path, args: &Args) -> Result<Checke
             .map(|count| count + judged.unwrap_or(0));
     }
     let (before, target) = (old.side(judging.from_release), new.side(judging.to_release));
-    let moves: Vec<_> = Family::ALL
-        .into_iter()
-        .filter_map(|family| Move::between(family, &before, &target))
-        .collect();
+    let moves: Vec<_> = Move::all(&before, &target);
     let after = Side {
         operators: target.operators.clone(),
         ..before.overlaid(&target)

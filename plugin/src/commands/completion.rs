@@ -6,8 +6,8 @@ use std::time::Duration;
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::cli::Cli;
+use crate::cluster::find::Scope;
 use crate::connection::Connection;
-use crate::jobs::find::Scope;
 use crate::ui;
 
 /// The first argument with which the shim calls us.
@@ -79,11 +79,6 @@ async fn job_names(line: &[OsString]) -> Option<Vec<String>> {
         .all(&connection.connect().await.ok()?)
         .await
         .ok()?;
-    Some(
-        found
-            .into_iter()
-            .filter(|it| !it.is_retired)
-            .map(|it| it.name)
-            .collect(),
-    )
+    let live = found.iter().filter(|job| !job.is_retired(found.iter()));
+    Some(live.map(|job| job.name().to_owned()).collect())
 }

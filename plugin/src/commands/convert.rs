@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use flink_engine::convert::manifests::convert;
-use flink_engine::family::flinkcluster;
+use flink_engine::family;
 use flink_engine::object::{Object, set};
 use flink_engine::report::{Findings, Report, Severity, WayBack};
+use flink_engine::verdict::manifests::convert;
 use serde_json::json;
 
 use crate::args::{Format, Output};
@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     for manifest in manifests {
         let mut object = manifest.object;
         if let Some(crd) = crds.iter().find(|crd| crd.describes(&object)) {
-            if flinkcluster::lacks_flink_version(&object, crd) {
+            if family::lacks_flink_version(&object, crd) {
                 let lacking = || {
                     Failure::cannot(
                         format!(

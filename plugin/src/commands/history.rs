@@ -1,13 +1,18 @@
 //! `kubectl flink history`.
 
 use flink_api::Api;
+use flink_engine::notes::Notes;
+use flink_engine::run::Head;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use crate::args::Output;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
-use crate::journal::{self, Backup, Head, Notes, word};
+use crate::journal::{
+    Backup, {self},
+};
+use crate::render::word;
 use crate::ui::output;
 use crate::{render, ui};
 

@@ -159,12 +159,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     if let Some(endpoint) = &endpoint {
         let unreached = |failure: Failure| {
             Failure::cannot(
-                format!(
-                    "{}; nothing was written",
-                    failure
-                        .message
-                        .replace("the webhook is installed but", "the server")
-                ),
+                format!("{}; nothing was written", failure.message),
                 "Start it, and check --url and --ca-file.",
             )
         };

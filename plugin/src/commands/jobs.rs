@@ -2,18 +2,22 @@
 
 use std::time::Duration;
 
-use flink_engine::family::{Job, Role, State, Ticket};
+use flink_api::Api;
+use flink_engine::family::{Job, Role, State, Terms};
+use flink_engine::notes::{Event, Note};
+use flink_engine::run::{Goal, Pursuit};
 use futures::{StreamExt, stream};
 use serde_json::json;
 
-use crate::args::{Output, duration};
+use super::execute::with_debts;
+use crate::args::{Output, duration, millis};
+use crate::cluster::find::Scope;
+use crate::cluster::observe;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
-use crate::jobs::find::Scope;
-use crate::jobs::{Control, Event};
+use crate::run::pursue::Pursuer;
 use crate::ui::output;
 use crate::{render, ui, wait};
-
 #[derive(clap::Args)]
 pub struct Args {
     /// NAME or KIND/NAME
@@ -49,95 +53,136 @@ pub enum Verb {
     Resume,
 }
 
+/// What came of it for one job.
+struct Outcome {
+    result: &'static str,
+    /// The same with its savepoint.
+    line: String,
+    event: Option<Event>,
+}
+
+/// Why there is nothing to do for `job`, if so.
+async fn is_needless(api: &Api, verb: &Verb, job: &Job) -> Result<Option<&'static str>> {
+    if job.role == Role::SessionCluster {
+        return Err(Failure::failed("it is a session cluster, not a job")
+            .next("Name the jobs that it runs."));
+    }
+    let is_midway = observe::decide(api, |seen| job.has_ticket(seen)).await?;
+    match (verb, &job.state, &job.no_restart) {
+        (Verb::Savepoint(_), State::Running, _) => Ok(None),
+        (Verb::Savepoint(_), state, _) => {
+            Err(Failure::failed(format!("it is not running: {state}")))
+        }
+        (Verb::Suspend, State::Stopped, _) if !is_midway => Ok(Some("was already stopped")),
+        (Verb::Suspend, _, Some(obstacle)) => Err(Failure::failed(format!(
+            "it could not be resumed: {obstacle}"
+        ))),
+        (Verb::Resume, State::Running, _) if !is_midway => Ok(Some("was already running")),
+        (Verb::Suspend | Verb::Resume, ..) => Ok(None),
+    }
+}
+
 async fn perform(
-    control: &Control,
+    api: &Api,
+    pursuer: &Pursuer,
+    terms: &Terms,
     verb: &Verb,
     job: &Job,
-) -> Result<(&'static str, Option<Event>)> {
-    let is_midway = Ticket::on(&control.read(job).await?.0).is_some();
-    match (verb, &job.state) {
-        _ if job.role == Role::SessionCluster => {
-            Err(Failure::failed("it is a session cluster, not a job")
-                .next("Name its FlinkSessionJobs."))
-        }
-        (Verb::Savepoint(directory), State::Running) => Ok((
-            "saved",
-            Some(control.savepoint(job, directory.as_deref(), true).await?),
-        )),
-        (Verb::Savepoint(_), state) => Err(Failure::failed(format!("it is not running: {state}"))),
-        (Verb::Suspend, State::Stopped) if !is_midway => Ok(("was already stopped", None)),
-        (Verb::Suspend, _) if job.no_restart.is_some() => Err(Failure::failed(format!(
-            "it could not be resumed: {}",
-            job.no_restart.as_deref().unwrap_or_default()
-        ))),
-        (Verb::Suspend, _) => {
-            if job.is_rolled_back {
-                ui::note(&format!(
-                    "{}: the operator has rolled its spec back. Correct that before you resume it.",
-                    job.id()
-                ));
-            }
-            Ok(("stopped", Some(control.stop(job).await?)))
-        }
-        (Verb::Resume, State::Running) if !is_midway => Ok(("was already running", None)),
-        (Verb::Resume, _) => Ok(("running", Some(control.restore(job, None).await?))),
+) -> Result<Outcome> {
+    if let Some(result) = is_needless(api, verb, job).await? {
+        return Ok(Outcome {
+            result,
+            line: result.to_owned(),
+            event: None,
+        });
     }
+    let goal = match verb {
+        Verb::Savepoint(directory) => Goal::Saved {
+            directory: directory.clone(),
+            may_edit: true,
+        },
+        Verb::Suspend => Goal::Suspended,
+        Verb::Resume => Goal::Running,
+    };
+    if goal == Goal::Suspended && job.is_rolled_back {
+        ui::note(&format!(
+            "{}: the operator has rolled its spec back. Correct that before you resume it.",
+            job.id()
+        ));
+    }
+    let mut pursuit = Pursuit::alone(goal, job.clone(), terms);
+    pursuer
+        .pursue(&job.id(), &mut pursuit, async |_, _| Ok(()))
+        .await?;
+    let notes = pursuit.notes().clone();
+    let (result, event, note): (_, _, fn(Event) -> Note) = match verb {
+        Verb::Savepoint(_) => ("saved", notes.saved, Note::Saved),
+        Verb::Suspend => ("stopped", notes.stopped, Note::Stopped),
+        Verb::Resume => ("running", notes.restored, Note::Restored),
+    };
+    let line = event.clone().and_then(|event| note(event).line());
+    Ok(Outcome {
+        result,
+        line: line.unwrap_or(result.to_owned()),
+        event,
+    })
 }
 
 pub async fn run(args: Args, verb: Verb, connection: &Connection) -> Result<Exit> {
     let api = connection.connect().await?;
     let jobs = args.scope.named(&api, &args.names).await?;
-    let (name, link) = match verb {
-        Verb::Savepoint(_) => ("Save", "to"),
-        Verb::Suspend => ("Suspend", "at"),
-        Verb::Resume => ("Resume", "from"),
-    };
     if !args.yes {
+        let verb = match verb {
+            Verb::Savepoint(_) => "Save",
+            Verb::Suspend => "Suspend",
+            Verb::Resume => "Resume",
+        };
+        let names: Vec<_> = jobs.iter().map(Job::id).collect();
         ui::confirm(&format!(
-            "{name} {}?",
-            ui::clean(&render::some(
-                jobs.iter().map(Job::id).collect::<Vec<_>>().iter(),
-                10
-            ))
+            "{verb} {}?",
+            ui::clean(&render::some(names.iter(), 10))
         ))?;
     }
-    let control = Control::new(api, args.timeout, wait::random_name());
-    let one = async |job: &Job| {
-        let _activity = ui::Activity::start(&job.id());
-        perform(&control, &verb, job)
-            .await
-            .map_err(|failure| failure.about(&job.id()))
+    let terms = Terms {
+        attempt: wait::random_name(),
+        patience: millis(args.timeout),
+        settle: 0,
     };
-    let results: Vec<_> = stream::iter(&jobs)
-        .map(one)
+    let pursuer = Pursuer::new(api.clone(), args.timeout);
+    let outcomes = stream::iter(&jobs).map(|job| perform(&api, &pursuer, &terms, &verb, job));
+    let outcomes: Vec<_> = outcomes
         .buffered(usize::from(args.parallel))
         .collect()
         .await;
+
     let (mut text, mut data, mut failures) = (String::new(), Vec::new(), Vec::new());
-    for (job, result) in jobs.iter().zip(results) {
-        match result {
-            Ok((what, event)) => {
-                text += &format!(
-                    "{}\n",
-                    ui::clean(&format!(
-                        "{}: {}",
-                        job.id(),
-                        event
-                            .as_ref()
-                            .map_or(what.to_owned(), |it| it.describe(what, link))
-                    ))
-                );
-                let (savepoint, proof) = event.map(|it| (it.savepoint, it.proof)).unzip();
-                data.push(json!({"kind": job.kind, "namespace": job.address.namespace, "name": job.address.name, "result": what, "savepoint": savepoint, "proof": proof}));
+    for (job, outcome) in jobs.iter().zip(outcomes) {
+        let mut row =
+            json!({"kind": job.kind, "namespace": job.address.namespace, "name": job.address.name});
+        match outcome.map_err(|failure| failure.about(&job.id())) {
+            Ok(Outcome {
+                result,
+                line,
+                event,
+            }) => {
+                text += &(ui::clean(&format!("{}: {line}", job.id())) + "\n");
+                row["result"] = result.into();
+                row["proof"] = json!(event.as_ref().map(|event| event.proof));
+                row["savepoint"] = json!(event.and_then(|event| event.savepoint));
             }
             Err(failure) => {
-                data.push(json!({"kind": job.kind, "namespace": job.address.namespace, "name": job.address.name, "result": "failed", "error": failure.message}));
+                row["result"] = "failed".into();
+                row["error"] = failure.message.as_str().into();
                 failures.push(failure);
             }
         }
+        data.push(row);
     }
     if !output::set_result(data) {
         ui::print(&text);
     }
-    Failure::of_all(failures).map(|()| Exit::Done)
+    match Failure::of_all(failures) {
+        Ok(()) => Ok(Exit::Done),
+        Err(failure) => Err(with_debts(&api, failure).await),
+    }
 }

@@ -1,6 +1,7 @@
 //! One file a command, and `execute` for what those that run a plan share.
 
 pub mod abandon;
+mod approval;
 pub mod check;
 pub mod completion;
 pub mod convert;
@@ -8,7 +9,7 @@ mod execute;
 pub mod history;
 pub mod install;
 pub mod jobs;
-mod native;
+
 pub mod retire;
 pub mod rollback;
 pub mod rollout;

@@ -6,15 +6,18 @@ use flink_engine::crd::CONVERTING;
 use flink_engine::manifest::Manifest;
 use flink_engine::object::Object;
 use flink_engine::plan::Mode;
+use flink_engine::run::RunKind;
 
-use super::execute::{Executor, unfinished};
+use super::execute::{Executor, execute};
 use crate::args::Running;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
 use crate::journal::converting::Record;
-use crate::journal::{self, Head, Kind};
+use crate::journal::{self};
 use crate::planner::assess::Request;
-use crate::planner::{self, Manner};
+use crate::planner::{
+    Manner, {self},
+};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -34,15 +37,13 @@ pub async fn converted_crds(api: &Api) -> Result<Vec<String>> {
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
-    let executor = Executor {
-        api: connection.connect().await?,
-        connection,
-        args: &args.running,
-    };
-    let heads = journal::heads(&executor.api).await?;
-    match heads.iter().rfind(|head| head.state.is_open()) {
-        Some(head) if head.kind == Kind::Retire => return executor.resume(head, false).await,
-        Some(head) => return Err(unfinished(head)),
+    execute(connection, &args.running, retire).await
+}
+
+async fn retire(executor: &Executor<'_>) -> Result<Exit> {
+    match executor.open_run("") {
+        Some(head) if head.kind == RunKind::Retire => return executor.resume(head, false).await,
+        Some(head) => return Err(executor.blocked_by(head).await),
         None => {}
     }
     let mut request = Request {
@@ -68,12 +69,6 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         return Ok(Exit::Done);
     }
     let plan = planner::plan(&executor.api, &request, Manner::new(Mode::Retire)).await?;
-    executor
-        .start(
-            plan,
-            Head::new(Kind::Retire, "retire".to_owned(), String::new()),
-            &heads,
-            None,
-        )
-        .await
+    let head = journal::new_head(RunKind::Retire, "retire".to_owned(), String::new());
+    executor.start(plan, head).await
 }

@@ -4,21 +4,29 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use flink_api::Api;
-use flink_engine::family::{Family, Side};
+use flink_engine::address::Address;
+use flink_engine::family::{Family, Job, Side};
+use flink_engine::names;
+use flink_engine::run::{Head, RunState};
 use serde::Serialize;
 
 use super::retire::converted_crds;
 use crate::args::{Format, Output};
-use crate::cluster::survey;
+use crate::cluster::find::Scope;
+use crate::cluster::{find, survey};
 use crate::connection::Connection;
 use crate::failure::{Exit, Result};
-use crate::jobs::find::Scope;
-use crate::journal::{self, word};
+use crate::journal::{self, debts, lease};
 use crate::render::report::line;
-use crate::run::left_down;
+use crate::render::word;
 use crate::ui::output;
 use crate::webhook::Webhook;
 use crate::{render, ui};
+
+/// How long `--watch` goes without a look, with no run open and with one.
+const QUIET: Duration = Duration::from_secs(30);
+const BUSY: Duration = Duration::from_secs(5);
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +50,7 @@ struct Status {
     converting: Vec<String>,
     webhook: String,
     unfinished: Vec<String>,
-    /// What those runs have taken down.
+    /// What runs have taken down.
     down: Vec<String>,
     jobs: Vec<Row>,
 }
@@ -62,6 +70,11 @@ struct Row {
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     let (api, format, mut shown) = (connection.connect().await?, args.output.format, None);
     loop {
+        let change = if args.watch {
+            Some(next_change(&api, &args.scope).await?)
+        } else {
+            None
+        };
         let status = read(&api, &args.scope).await?;
         if shown.as_ref() != Some(&status) {
             let is_read = match format {
@@ -80,8 +93,63 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
             }
             shown = Some(status);
         }
-        tokio::time::sleep(Duration::from_secs(2)).await;
+        if let Some(change) = change {
+            // A run's death and the webhook's health show in no object.
+            let patience = if shown
+                .as_ref()
+                .is_some_and(|status| status.unfinished.is_empty())
+            {
+                QUIET
+            } else {
+                BUSY
+            };
+            let _ = tokio::time::timeout(patience, change).await;
+            tokio::time::sleep(BETWEEN_LOOKS).await;
+        }
     }
+}
+
+/// Starts to watch all that a status is made of. What it returns ends with the next change.
+async fn next_change(api: &Api, scope: &Scope) -> Result<impl Future<Output = ()> + use<>> {
+    let mut watched = vec![
+        Address::crds(),
+        Address::deployments(),
+        journal::store::secrets(),
+        names::lock().named(""),
+    ];
+    watched.extend(
+        find::collections(api)
+            .await?
+            .into_iter()
+            .map(|jobs| jobs.within(scope.namespace(api))),
+    );
+    let mut changes = Vec::new();
+    let mut is_blind = false;
+    for collection in &watched {
+        match api.next_change(collection).await {
+            Err(error) if error.is_forbidden() => is_blind = true,
+            change => changes.push(Box::pin(change?)),
+        }
+    }
+    Ok(async move {
+        if !is_blind {
+            futures::future::select_all(changes).await;
+        }
+    })
+}
+
+async fn describe(api: &Api, head: &Head) -> Result<String> {
+    let state = match head.state {
+        RunState::Unfinished if lease::is_live(api, head).await? => "running".to_owned(),
+        state => word(state),
+    };
+    Ok(format!(
+        "run {} ({}), {state} at step {} of {}",
+        head.id,
+        head.title,
+        head.step + 1,
+        head.steps
+    ))
 }
 
 async fn read(api: &Api, scope: &Scope) -> Result<Status> {
@@ -121,21 +189,29 @@ async fn read(api: &Api, scope: &Scope) -> Result<Status> {
             ))
         }));
     }
-    let row = |it: crate::jobs::find::Found| Row {
-        kind: it.job.kind.to_string(),
-        state: if it.is_retired {
-            "retired".to_owned()
-        } else {
-            it.job.state.to_string()
-        },
-        last_savepoint: ours
-            .remove(&(it.job.id(), it.job.flink_id))
-            .filter(|_| it.job.state == flink_engine::family::State::Running)
-            .or(it.job.last_savepoint),
-        namespace: it.job.address.namespace,
-        object: it.job.address.name,
-        name: it.name,
+    let row = |job: &Job| {
+        let is_running = job.state == flink_engine::family::State::Running;
+        let saved = ours
+            .get(&(job.id(), job.flink_id.clone()))
+            .filter(|_| is_running);
+        Row {
+            kind: job.kind.to_string(),
+            namespace: job.address.namespace.clone(),
+            name: job.name().to_owned(),
+            object: job.address.name.clone(),
+            state: if job.is_retired(found.iter()) {
+                "retired".to_owned()
+            } else {
+                job.state.to_string()
+            },
+            last_savepoint: saved.or(job.last_savepoint.as_ref()).cloned(),
+        }
     };
+    let mut unfinished = Vec::new();
+    for head in heads.iter().filter(|head| head.state.is_open()) {
+        unfinished.push(describe(api, head).await?);
+    }
+    let down = debts::standings(api, &heads, |_| true).await;
     let side = Side {
         crds: crds.iter().collect(),
         operators,
@@ -175,24 +251,12 @@ async fn read(api: &Api, scope: &Scope) -> Result<Status> {
             .into_iter()
             .flat_map(|family| family.lagging(&side))
             .collect(),
-        unfinished: heads
-            .iter()
-            .filter(|it| it.state.is_open())
-            .map(|it| {
-                format!(
-                    "run {} ({}), {} at step {} of {}",
-                    it.id,
-                    it.title,
-                    word(it.state),
-                    it.step + 1,
-                    it.steps
-                )
-            })
-            .collect(),
-        down: left_down::by_open_runs(api)
-            .await
-            .unwrap_or_else(|failure| vec![failure.message]),
-        jobs: found.into_iter().map(row).collect(),
+        unfinished,
+        down: down.map_or_else(
+            |failure| vec![failure.message],
+            |standings| debts::sentences(&standings),
+        ),
+        jobs: found.iter().map(row).collect(),
         converting,
         webhook,
     })
@@ -212,10 +276,8 @@ fn text(format: Format, status: &Status) -> String {
         ("Skew", status.skew.clone()),
         ("Converting", status.converting.clone()),
         ("Webhook", vec![status.webhook.clone()]),
-        (
-            "Unfinished",
-            or_none(&[&status.unfinished[..], &status.down].concat()),
-        ),
+        ("Unfinished", or_none(&status.unfinished)),
+        ("Down", status.down.clone()),
     ];
     let facts = facts.iter().flat_map(|(name, values)| {
         values

@@ -4,17 +4,21 @@ use std::path::PathBuf;
 
 use flink_engine::object::digest;
 use flink_engine::plan::Mode;
+use flink_engine::run::{Head, RunKind, RunState};
 use serde_json::json;
 
-use super::execute::{Executor, unfinished};
-use super::rollback;
+use super::execute::{Executor, execute};
 use crate::args::{Judging, Running};
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
-use crate::helm::{self, Helm};
-use crate::journal::{self, Head, Kind, State};
+use crate::helm::{
+    Helm, {self},
+};
+use crate::journal::{self};
 use crate::planner::assess::Request;
-use crate::planner::{self, Manner};
+use crate::planner::{
+    Manner, {self},
+};
 use crate::{input, ui};
 
 #[derive(clap::Args)]
@@ -65,19 +69,31 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         None if args.filename.is_empty() => Vec::new(),
         None => input::release(&args.filename, args.judging.recursive)?,
     };
-    let mut request = Request::new(target, &args.judging)?;
+    let request = Request::new(target, &args.judging)?;
     let mode = if args.prepare || args.verify {
         Mode::AroundSync
     } else {
         Mode::Whole
     };
-    let waivers = input::waivers(args.judging.waivers.as_deref())?;
-    let mut manner = Manner {
+    let manner = Manner {
         savepoints: !args.no_savepoints,
         restart: args.restart.clone(),
-        waivers,
+        waivers: input::waivers(args.judging.waivers.as_deref())?,
         ..Manner::new(mode)
     };
+    execute(connection, &args.running, async |executor| {
+        upgrade(executor, &args, request, manner).await
+    })
+    .await
+}
+
+async fn upgrade(
+    executor: &Executor<'_>,
+    args: &Args,
+    mut request: Request,
+    mut manner: Manner,
+) -> Result<Exit> {
+    let connection = executor.connection;
     let objects: Vec<_> = request
         .target
         .iter()
@@ -88,42 +104,35 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         args.chart,
         args.release,
         args.helm_flags,
-        mode
+        manner.mode
     ]));
-
-    let executor = Executor {
-        api: connection.connect().await?,
-        connection,
-        args: &args.running,
-    };
-    let heads = journal::heads(&executor.api).await?;
-    let open = heads.iter().rfind(|head| head.state.is_open());
-    let last = heads
+    let open = executor.open_run("");
+    let last = executor
+        .heads
         .iter()
-        .rfind(|head| head.kind != Kind::Rollout && head.has_written);
+        .rfind(|head| head.is_of_installation() && head.has_written);
     let is_to_verify = |head: &&Head| {
-        args.verify && head.kind == Kind::Upgrade && (head.request == asked || objects.is_empty())
+        args.verify
+            && head.kind == RunKind::Upgrade
+            && (head.request == asked || objects.is_empty())
     };
     if let Some(head) = open
-        .or(last.filter(|head| head.state == State::Failed))
+        .or(last.filter(|head| head.state == RunState::Failed))
         .filter(is_to_verify)
     {
         return executor.resume(head, true).await;
     }
     match open {
-        Some(head) if head.request == asked && !args.replace_unfinished => {
-            return executor.resume(head, false).await;
-        }
-        Some(head) if args.replace_unfinished && head.kind != Kind::Rollout => {
-            manner.owed = rollback::owed(&executor.api, head).await?
-        }
-        Some(head) => return Err(unfinished(head)),
+        Some(head) if args.replace_unfinished && head.is_of_installation() => {}
+        Some(head) if head.request == asked => return executor.resume(head, false).await,
+        Some(head) => return Err(executor.blocked_by(head).await),
         None if args.verify && objects.is_empty() => {
             ui::note("No run is prepared, so there is nothing to verify.");
             return Ok(Exit::Done);
         }
         None => {}
     }
+    manner.owed = planner::rollback::owed(&executor.api).await?;
     if let Some(chart) = &args.chart {
         let (namespace, name) = match &args.release {
             Some(name) => (executor.api.default_namespace().to_owned(), name.clone()),
@@ -143,8 +152,14 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
         )
         .next("Run upgrade --prepare before the sync."));
     }
-    let head = Head::new(Kind::Upgrade, plan.title("upgrade"), asked);
+    let head = journal::new_head(RunKind::Upgrade, plan.title("upgrade"), asked);
     executor
-        .start(plan, head, &heads, open.map(|head| head.id))
+        .start(
+            plan,
+            Head {
+                replaces: open.map(|open| open.id),
+                ..head
+            },
+        )
         .await
 }

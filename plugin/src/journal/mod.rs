@@ -3,6 +3,7 @@
 //! A run has a small head that says where it stands, a plan and backups that never change, and notes on its jobs.
 
 pub mod converting;
+pub mod debts;
 pub mod lease;
 pub mod store;
 
@@ -12,148 +13,59 @@ use std::collections::BTreeMap;
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::names;
+use flink_engine::notes::Notes;
 use flink_engine::object::Object;
-use flink_engine::plan::aftermath::Sighting;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use flink_engine::plan::{Plan, Stored};
+use flink_engine::run::{AllNotes, Head, Run, RunKind, RunState};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use self::lease::Lease;
+use self::lease::Lock;
 use self::store::secrets;
 use crate::failure::{Failure, Result};
-use crate::jobs::Event;
 use crate::wait;
-
 const PART: &str = "kubectl-flink.dev/part";
 const JOBS_PER_SHARD: usize = 200;
 const RUNS_KEPT: usize = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    Upgrade,
-    Rollback,
-    Retire,
-    Rollout,
-}
+/// How long a run may take to write its head, after its first part.
+const BEGINNING: SignedDuration = SignedDuration::from_hours(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum State {
-    /// Running, or interrupted.
-    Unfinished,
-    /// Held, for a GitOps sync or a promotion.
-    Waiting,
-    /// A rollout on its way back.
-    Aborting,
-    Done,
-    Failed,
-    RolledBack,
-    /// A later run took over what it had left.
-    Replaced,
-    /// The user has closed it as it stood.
-    Abandoned,
-}
-
-impl State {
-    pub fn is_open(self) -> bool {
-        matches!(self, Self::Unfinished | Self::Waiting | Self::Aborting)
+/// The head of a run that begins now.
+pub fn new_head(kind: RunKind, title: String, request: String) -> Head {
+    Head {
+        kind,
+        title,
+        request,
+        started: wait::now(),
+        attempt: wait::random_name(),
+        records_debts: true,
+        ..Head::default()
     }
 }
 
-/// The name that JSON gives a kind or a state.
-pub fn word(value: impl Serialize) -> String {
-    json!(value).text(&[]).to_owned()
+/// All that is recorded of a run but its backup.
+pub struct Recorded {
+    pub head: Head,
+    pub plan: Plan,
+    pub notes: AllNotes,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Head {
-    pub id: u64,
-    pub kind: Kind,
-    /// The job of a rollout, as `namespace/name`.
-    pub subject: String,
-    pub title: String,
-    /// Tells whether a command line asks for the same thing.
-    pub request: String,
-    /// The digest of the plan.
-    pub digest: String,
-    /// Milliseconds since 1970.
-    pub started: i64,
-    pub state: State,
-    /// The step that runs, or runs next.
-    pub step: usize,
-    pub steps: usize,
-    /// Whether it has got past the steps that change nothing.
-    pub has_written: bool,
-    /// Why it failed.
-    pub error: String,
-    /// Makes its requests to Flink its own.
-    pub attempt: String,
-    /// The only holder of the Lease who may write this head.
-    pub owner: String,
-    /// How many parts its backup has. The first release did not count them.
-    #[serde(default)]
-    pub backup_pages: Option<usize>,
-    /// The run that it undoes or takes over, which stays as it is until this one writes.
-    #[serde(default)]
-    pub replaces: Option<u64>,
-}
-
-impl Head {
-    pub fn standing(&self) -> String {
-        format!(
-            "Run {} ({}) stands at step {} of {}.",
-            self.id,
-            self.title,
-            self.step + 1,
-            self.steps
-        )
+impl Recorded {
+    pub async fn of(api: &Api, head: &Head) -> Result<Self> {
+        Ok(Self {
+            head: head.clone(),
+            plan: plan(api, head.id).await?,
+            notes: notes(api, head.id).await?,
+        })
     }
 
-    pub fn new(kind: Kind, title: String, request: String) -> Self {
-        let [subject, digest, error, owner] = Default::default();
-        let (started, attempt) = (wait::now(), wait::random_name());
-        Self {
-            id: 0,
-            kind,
-            subject,
-            title,
-            request,
-            digest,
-            started,
-            state: State::Unfinished,
-            step: 0,
-            steps: 0,
-            has_written: false,
-            error,
-            attempt,
-            owner,
-            backup_pages: None,
-            replaces: None,
+    pub fn run(&self) -> Run<'_> {
+        Run {
+            plan: &self.plan,
+            head: &self.head,
+            notes: &self.notes,
         }
-    }
-}
-
-/// What happened to one job.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Notes {
-    /// `namespace/name`.
-    pub job: String,
-    /// How it was before the run changed anything.
-    pub baseline: Option<Sighting>,
-    pub saved: Option<Event>,
-    /// Set before the stop is asked for.
-    pub is_stopping: bool,
-    pub stopped: Option<Event>,
-    pub restored: Option<Event>,
-}
-
-impl Notes {
-    /// In seconds.
-    pub fn downtime(&self) -> Option<f64> {
-        Some((self.restored.as_ref()?.at - self.stopped.as_ref()?.at).max(0) as f64 / 1000.0)
     }
 }
 
@@ -183,14 +95,15 @@ pub async fn heads(api: &Api) -> Result<Vec<Head>> {
     Ok(heads)
 }
 
-pub async fn plan<T: DeserializeOwned>(api: &Api, id: u64) -> Result<T> {
-    let plan = store::get(api, &format!("run-{id}-plan")).await?;
-    plan.ok_or_else(|| {
+pub async fn plan(api: &Api, id: u64) -> Result<Plan> {
+    let stored = store::get(api, &format!("run-{id}-plan")).await?;
+    let gone = || {
         Failure::cannot(
             format!("the plan of run {id} is gone"),
-            format!("Delete the Secrets with the label {}={id}.", names::RUN),
+            format!("Close it with: kubectl flink abandon {id}"),
         )
-    })
+    };
+    stored.map(|Stored(plan)| plan).ok_or_else(gone)
 }
 
 pub async fn notes(api: &Api, id: u64) -> Result<BTreeMap<usize, Notes>> {
@@ -269,18 +182,18 @@ pub struct Journal {
 impl Journal {
     /// Records a new run with a backup of `collections`. Its head comes last, so a run that has one is whole.
     pub async fn begin(
-        lease: &Lease,
+        lease: &Lock,
         mut head: Head,
-        plan: &impl Serialize,
+        plan: &Plan,
         collections: &[Address],
     ) -> Result<Self> {
         let api = &lease.api;
         let earlier = heads(api).await?;
-        prune(api, &earlier).await?;
-        (head.id, head.owner) = (
-            earlier.last().map_or(1, |last| last.id + 1),
-            lease.holder.clone(),
-        );
+        prune(api, &earlier, head.is_of_installation()).await?;
+        head.id = claim_number(api, earlier.last().map_or(1, |last| last.id + 1)).await?;
+        head.owner.clone_from(&lease.holder);
+        head.digest = plan.digest();
+        head.steps = plan.steps.len();
         store::put(
             api,
             &format!("run-{}-plan", head.id),
@@ -325,7 +238,7 @@ impl Journal {
     }
 
     /// Takes a run over from whoever wrote it last.
-    pub async fn open(lease: &Lease, id: u64) -> Result<Self> {
+    pub async fn open(lease: &Lock, id: u64) -> Result<Self> {
         let api = &lease.api;
         let head = heads(api)
             .await?
@@ -369,23 +282,22 @@ impl Journal {
         Ok(())
     }
 
-    /// Closes the runs whose work this one has taken over. Until now, they were all that knew what is down.
-    pub async fn close_earlier(&self) -> Result<()> {
-        let own = self.head();
-        let Some(replaced) = own.replaces else {
-            return Ok(());
+    /// Closes the runs whose work this one has taken over.
+    pub async fn supersede(&self, own: &Head) -> Result<()> {
+        let earlier = if own.replaces.is_some() {
+            heads(&self.api).await?
+        } else {
+            Vec::new()
         };
-        let is_taken_over = |head: &Head| {
-            head.id == replaced
-                || (head.id < own.id && head.kind != Kind::Rollout && head.state.is_open())
-        };
-        for mut head in heads(&self.api).await?.into_iter().filter(is_taken_over) {
-            head.state = if own.kind == Kind::Rollback {
-                State::RolledBack
-            } else {
-                State::Replaced
+        for earlier in earlier {
+            let Some(state) = own.supersedes(&earlier) else {
+                continue;
             };
-            head.owner.clone_from(&own.owner);
+            let head = Head {
+                state,
+                owner: own.owner.clone(),
+                ..earlier
+            };
             let name = format!("run-{}", head.id);
             let write = |live: Option<&Value>| {
                 Some(store::small(
@@ -400,22 +312,28 @@ impl Journal {
         Ok(())
     }
 
-    pub fn notes(&self, job: usize) -> Notes {
-        self.notes.borrow().get(&job).cloned().unwrap_or_default()
+    /// Records that all steps are done.
+    pub async fn finish(&self) -> Result<()> {
+        self.supersede(&Head {
+            state: RunState::Done,
+            ..self.head()
+        })
+        .await?;
+        self.update(|head| (head.step, head.state) = (head.steps, RunState::Done))
+            .await
     }
 
-    pub async fn note(
-        &self,
-        job: usize,
-        name: String,
-        change: impl FnOnce(&mut Notes),
-    ) -> Result<()> {
-        let mut notes = Notes {
-            job: name,
-            ..self.notes(job)
-        };
-        change(&mut notes);
-        self.note_all(vec![(job, notes)]).await
+    /// Shows the run, as it is recorded now, to a decision.
+    pub fn view<T>(&self, plan: &Plan, decide: impl FnOnce(Run<'_>) -> T) -> T {
+        decide(Run {
+            plan,
+            head: &self.head.borrow(),
+            notes: &self.notes.borrow(),
+        })
+    }
+
+    pub fn notes(&self, job: usize) -> Notes {
+        self.notes.borrow().get(&job).cloned().unwrap_or_default()
     }
 
     /// Notes count as taken only once they are stored.
@@ -445,8 +363,21 @@ impl Journal {
     }
 }
 
-/// Deletes old runs, and the parts of a run that was killed before it had a head.
-async fn prune(api: &Api, heads: &[Head]) -> Result<()> {
+/// The first number from `first` on that no other run has taken. Runs of other jobs begin meanwhile.
+async fn claim_number(api: &Api, first: u64) -> Result<u64> {
+    let mut id = first;
+    loop {
+        let claim = store::small(&format!("run-{id}-plan"), &labels(id, "plan"), &(), None);
+        match api.create(&secrets(), &claim).await {
+            Err(error) if error.is_conflict() => id += 1,
+            claimed => return Ok(claimed.map(|_| id)?),
+        }
+    }
+}
+
+/// Deletes old runs, and the parts of a run that was killed before it had a head. Unless we are
+/// `alone`, such a run may be beginning.
+async fn prune(api: &Api, heads: &[Head], alone: bool) -> Result<()> {
     let is_latest = |head: &Head| {
         head.has_written
             && !heads.iter().any(|later| {
@@ -466,6 +397,18 @@ async fn prune(api: &Api, heads: &[Head]) -> Result<()> {
     let mut parts = api
         .list(&secrets(), Query::labelled(names::RUN).metadata())
         .await?;
+    let may_be_beginning = |part: &Value| {
+        let created = part
+            .text(&["metadata", "creationTimestamp"])
+            .parse::<Timestamp>();
+        let is_recent =
+            created.is_ok_and(|created| Timestamp::now().duration_since(created) < BEGINNING);
+        is_recent
+            && heads
+                .iter()
+                .all(|head| head.id.to_string() != part.label(names::RUN))
+    };
+    parts.retain(|part| alone || !may_be_beginning(part));
     parts.sort_by_key(|part| part.label(PART) != "head");
     for part in parts
         .iter()

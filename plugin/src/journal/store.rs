@@ -1,9 +1,8 @@
 //! JSON in Secrets of our namespace. Specs hold credentials, so nothing of a run goes anywhere else.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
@@ -11,14 +10,18 @@ use flink_api::Api;
 use flink_engine::address::Address;
 use flink_engine::names;
 use flink_engine::object::Object;
-use serde::Serialize;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
 
 /// The version of everything that is stored. It is the last part of each Secret's type.
 const TYPE: &str = "kubectl-flink.dev/v1";
+const CONTENT: &str = "json.gz";
+const CONTINUED: &str = "continued";
 /// What one Secret holds, with room to spare below its 1 MiB.
 const SHARD_BYTES: usize = 900 << 10;
 
@@ -33,33 +36,38 @@ fn compress(value: &impl Serialize) -> Vec<u8> {
 }
 
 fn secret(name: &str, labels: &Value, bytes: &[u8], is_last: bool) -> Value {
-    let data =
-        json!({"json.gz": BASE64_STANDARD.encode(bytes), "continued": (!is_last).then_some("")});
-    let data: Value = data
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(_, it)| !it.is_null())
-        .map(|(key, it)| (key.clone(), it.clone()))
-        .collect();
-    json!({"apiVersion": "v1", "kind": "Secret", "type": TYPE, "metadata": {"name": name, "labels": labels}, "data": data})
+    let mut data = BTreeMap::from([(CONTENT.to_owned(), ByteString(bytes.to_vec()))]);
+    if !is_last {
+        data.insert(CONTINUED.to_owned(), ByteString::default());
+    }
+    let mut secret = json!(Secret {
+        type_: Some(TYPE.to_owned()),
+        data: Some(data),
+        ..Secret::default()
+    });
+    secret["metadata"] = json!({"name": name, "labels": labels});
+    secret
 }
 
-fn bytes_of(secret: &Value) -> Result<Vec<u8>> {
-    if secret["type"] != TYPE {
+/// What a Secret holds, and whether another continues it.
+fn bytes_of(stored: &Value) -> Result<(Vec<u8>, bool)> {
+    let secret = Secret::deserialize(stored).map_err(|error| damaged(stored.name(), error))?;
+    let format = secret.type_.unwrap_or_default();
+    if format != TYPE {
         let message = format!(
-            "{} has the format {}, which this release doesn't know",
-            secret.title(),
-            secret.text(&["type"])
+            "{} has the format {format}, which this release doesn't know",
+            stored.title()
         );
         return Err(Failure::cannot(
             message,
             "Use the kubectl-flink that wrote it, or a later one.",
         ));
     }
-    BASE64_STANDARD
-        .decode(secret.text(&["data", "json.gz"]))
-        .map_err(|error| damaged(secret.name(), error))
+    let mut data = secret.data.unwrap_or_default();
+    let content = data
+        .remove(CONTENT)
+        .ok_or_else(|| damaged(stored.name(), "it is empty"))?;
+    Ok((content.0, data.contains_key(CONTINUED)))
 }
 
 fn damaged(name: &str, cause: impl std::fmt::Display) -> Failure {
@@ -76,7 +84,7 @@ fn decode<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T> {
 
 /// The value in a Secret that has no continuation.
 pub fn value_of<T: DeserializeOwned>(secret: &Value) -> Result<T> {
-    decode(secret.name(), &bytes_of(secret)?)
+    decode(secret.name(), &bytes_of(secret)?.0)
 }
 
 /// A Secret for a small value, to write over `live`.
@@ -123,8 +131,9 @@ pub async fn get<T: DeserializeOwned>(api: &Api, name: &str) -> Result<Option<T>
             None if index == 0 => return Ok(None),
             None => return Err(damaged(name, "a part is missing")),
             Some(shard) => {
-                bytes.extend(bytes_of(&shard)?);
-                if shard["data"].get("continued").is_none() {
+                let (part, is_continued) = bytes_of(&shard)?;
+                bytes.extend(part);
+                if !is_continued {
                     break;
                 }
             }

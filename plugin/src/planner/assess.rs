@@ -7,7 +7,8 @@ use flink_engine::crd::{CONVERTING, Crd, fence, is_crd, lift};
 use flink_engine::family::{Family, Job, Kind, Move, Operator, Release, Side, link_session_jobs};
 use flink_engine::manifest::Manifest;
 use flink_engine::object::{Object, set};
-use flink_engine::plan::{Installers, Migration, Write, as_manifest, findings};
+use flink_engine::ownership::{Installers, as_manifest};
+use flink_engine::plan::{Migration, Write, findings};
 use flink_engine::report::{Finding, Severity, WayBack};
 use flink_engine::rules::Rules;
 use flink_engine::verdict::Means;
@@ -18,7 +19,9 @@ use super::migration::Change;
 use super::operators::set_bystanders_apart;
 use crate::args::Judging;
 use crate::cluster::discovery::Discovery;
-use crate::cluster::survey::{self, compile};
+use crate::cluster::survey::{
+    compile, {self},
+};
 use crate::failure::{Failure, Result};
 use crate::journal::converting::Record;
 use crate::webhook::Webhook;
@@ -174,10 +177,7 @@ pub async fn assess(api: &Api, request: &Request) -> Result<Assessment> {
         objects,
         stated: request.to,
     };
-    assessment.moves = Family::ALL
-        .into_iter()
-        .filter_map(|family| Move::between(family, &before, &target))
-        .collect();
+    assessment.moves = Move::all(&before, &target);
     let moves = |kind: Kind| assessment.moves.iter().any(|it| it.family == kind.family());
     let of_jobs = others
         .iter()

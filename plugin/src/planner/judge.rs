@@ -5,18 +5,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use flink_api::{Api, Query};
 use flink_engine::convert::Route;
 use flink_engine::crd::Crd;
-use flink_engine::family::{Job, Operator, flinkcluster};
+use flink_engine::family;
+use flink_engine::family::{Job, Operator};
 use flink_engine::object::{Object, set};
 use flink_engine::report::{Finding, Findings, Severity, Verdict, WayBack, rules, with_objects};
 use flink_engine::rules::Rules;
-use flink_engine::verdict::wire::{self, Answer, Question};
-use flink_engine::verdict::{self, Means};
+use flink_engine::verdict::wire::{
+    Answer, Question, {self},
+};
+use flink_engine::verdict::{
+    Means, {self},
+};
 use serde_json::{Value, json};
 
 use super::views;
+use crate::cluster::observe;
 use crate::cluster::survey::compile;
 use crate::failure::Result;
-use crate::jobs::rest::Flink;
 use crate::webhook::Webhook;
 
 /// Keeps a question well below the webhook's limit on bodies.
@@ -124,7 +129,7 @@ impl Judge<'_> {
         for finding in judgement
             .findings
             .iter_mut()
-            .filter(|it| flinkcluster::is_about_flink_version(it))
+            .filter(|it| family::is_about_flink_version(it))
         {
             "Its Flink can't be asked, so pass --flink-version.".clone_into(&mut finding.fix);
         }
@@ -188,7 +193,7 @@ impl Judge<'_> {
                 let job = Job::under(object, self.operators);
                 if let Some(job) = job
                     .as_ref()
-                    .filter(|_| flinkcluster::lacks_flink_version(object, &pair.new))
+                    .filter(|_| family::lacks_flink_version(object, &pair.new))
                     && let Some(version) = self.flink_version(job).await?
                 {
                     set(object, &["spec", "flinkVersion"], version.as_str());
@@ -232,14 +237,8 @@ impl Judge<'_> {
         if let Some(known) = self.flink_versions.get(&job.uid) {
             return Ok(Some(known.clone()));
         }
-        let about = Flink::new(self.api, job)
-            .get("/config")
-            .await?
-            .unwrap_or_default();
-        Ok(about["flink-version"]
-            .as_str()
-            .or(self.flink_version)
-            .map(str::to_owned))
+        let told = observe::decide(self.api, |seen| job.flink(seen).version()).await?;
+        Ok(told.or(self.flink_version.map(str::to_owned)))
     }
 }
 

@@ -1,9 +1,8 @@
 //! Decides whether a CRD's objects are rewritten, and which earlier manifests apply afterwards.
 
-use flink_engine::convert::crds::Lenient;
 use flink_engine::crd::CONVERTING;
 use flink_engine::object::Object;
-use flink_engine::plan::{Migration, Write, findings};
+use flink_engine::plan::{Lenient, Migration, Write, findings};
 use flink_engine::report::{Finding, rules};
 use flink_engine::rules::Rules;
 use serde_json::Value;

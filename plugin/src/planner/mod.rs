@@ -1,31 +1,34 @@
 //! Turns a target and the cluster into a plan. Nothing here writes.
 
 pub mod assess;
+pub mod change;
 pub mod judge;
 mod migration;
+pub mod obstacles;
 mod operators;
 mod rehearse;
+pub mod rollback;
 mod views;
-
-use std::collections::BTreeSet;
 
 use flink_api::Api;
 use flink_engine::address::Address;
-use flink_engine::family::{Family, Job, Kind, Role, State, all_hazards};
+use flink_engine::family::{Job, Role, State, all_hazards};
 use flink_engine::gitops::Owner;
 use flink_engine::object::Object;
 use flink_engine::plan::backup::Lost;
-use flink_engine::plan::outcome::{self, Wishes};
-use flink_engine::plan::{HelmRun, Mode, Outcome, Pause, Plan, findings};
+use flink_engine::plan::outcome::{
+    Wishes, {self},
+};
+use flink_engine::plan::{HelmRun, Mode, Outcome, Plan, findings};
 use flink_engine::report::{Finding, Report, Severity, Waivers};
+use flink_engine::run::debts::Owed;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use self::assess::{Assessment, Request, assess};
 pub use self::rehearse::{lacking_rights, settle_refusals};
-use crate::cluster::survey;
+use crate::cluster::find::JobName;
+use crate::cluster::{find, observe, survey};
 use crate::failure::{Failure, Result};
-use crate::jobs::find::JobName;
-use crate::jobs::rest::Flink;
 use crate::ui;
 
 /// How the upgrade is to go.
@@ -36,8 +39,8 @@ pub struct Manner {
     pub restart: Vec<String>,
     pub waivers: Waivers,
     pub helm: Option<HelmRun>,
-    /// What an unfinished run left stopped: jobs by UID, operators and their webhooks.
-    pub owed: (BTreeSet<String>, Pause),
+    /// What earlier runs have left down.
+    pub owed: Owed,
     /// The webhook configurations to delete.
     pub removals: Vec<Address>,
     /// What the run that is undone has lost.
@@ -97,7 +100,10 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
         .iter()
         .map(|name| asked_job(api, &jobs, name))
         .collect::<Result<_>>()?;
-    let (owed, mut pause) = manner.owed;
+    let Owed {
+        jobs: owed,
+        mut pause,
+    } = manner.owed;
     bystanders.retain(|uid| !converted.contains(uid));
     let wishes = Wishes {
         restart,
@@ -175,9 +181,10 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
         pause,
         writes,
         installers,
+        change: None,
     };
     rehearse::writes(api, &mut plan, &mut findings).await?;
-    rehearse::rewrites(api, &plan, &mut findings).await?;
+    findings.extend(obstacles::refused_writes(api, &plan).await?);
     rehearse::probes(api, &mut plan, &mut findings).await?;
     if plan.mode == Mode::Whole
         && !plan.writes.iter().any(|write| write.changes)
@@ -187,6 +194,7 @@ pub async fn plan(api: &Api, request: &Request, manner: Manner) -> Result<Plan> 
     }
     plan.lay_out();
     findings.extend(unprovable_stops(api, &plan).await?);
+    findings.extend(obstacles::quota(api, &plan, judged).await?);
     findings.extend(self_healing(api, &plan).await?);
     findings.extend(lacking_rights(api, &plan.rights()).await?);
     plan.report = Report {
@@ -223,29 +231,22 @@ async fn refuse_helm_release(api: &Api, writes: &[flink_engine::plan::Write]) ->
 }
 
 fn asked_job(api: &Api, jobs: &[Job], word: &str) -> Result<String> {
-    let (asked, own) = (JobName::from(word), api.default_namespace());
-    let job = jobs
-        .iter()
-        .find(|job| asked.means(job, job.parent.as_deref().unwrap_or(&job.address.name), own));
-    job.map(|job| job.uid.clone()).ok_or_else(|| {
-        let message = format!(
-            "--restart: there is no job {}/{}",
-            asked.namespace.unwrap_or(own),
-            asked.name
-        );
-        Failure::cannot(message, "Write NAMESPACE/NAME.")
-    })
+    let job = JobName::from(word).among(jobs, api.default_namespace());
+    Ok(job
+        .map_err(|failure| failure.about("--restart"))?
+        .uid
+        .clone())
 }
 
 /// Where the operator's defaults can't be read, or have changed, only Flink itself shows a job's directory.
 async fn find_savepoint_dirs(api: &Api, jobs: &mut [Job]) -> Result<()> {
     let doubtful = jobs.iter_mut().filter(|job| {
-        job.kind.family() == Family::Apache
+        job.kind.family().has_defaults()
             && job.stateful
             && !job.can_savepoint
             && job.state == State::Running
     });
-    let ask = async |job: &mut Job| crate::jobs::confirm(api, job).await.map(drop);
+    let ask = async |job: &mut Job| find::confirm(api, job).await;
     stream::iter(doubtful)
         .map(ask)
         .buffer_unordered(16)
@@ -253,15 +254,16 @@ async fn find_savepoint_dirs(api: &Api, jobs: &mut [Job]) -> Result<()> {
         .await
 }
 
-/// Only Flink can stop a FlinkCluster's job at a known savepoint, and only it knows every job of a session cluster.
+/// Only Flink can stop some families' jobs at a known savepoint, and only it knows every job of a session cluster.
 async fn unprovable_stops(api: &Api, plan: &Plan) -> Result<Vec<Finding>> {
     let stopped = plan.jobs.iter().filter(|it| {
-        let needs_flink = it.job.kind == Kind::FlinkCluster || it.job.role == Role::SessionCluster;
+        let needs_flink =
+            it.job.kind.family().stops_through_flink() || it.job.role == Role::SessionCluster;
         it.restart.is_some() && needs_flink && it.job.state == State::Running
     });
     let mut found = flink_engine::report::Findings::default();
     for job in stopped.map(|it| &it.job) {
-        if !Flink::new(api, job).is_reachable().await? {
+        if !observe::decide(api, |seen| job.flink(seen).is_reachable()).await? {
             let finding = Finding::new(
                 &outcome::CANNOT_RESTART,
                 "must restart, but its Flink can't be reached",

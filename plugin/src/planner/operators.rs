@@ -7,7 +7,8 @@ use flink_engine::address::Address;
 use flink_engine::crd::is_crd;
 use flink_engine::family::{Family, Job, Move, Operator};
 use flink_engine::object::Object;
-use flink_engine::plan::{Aim, Installers, Migration, Write, probe};
+use flink_engine::ownership::Installers;
+use flink_engine::plan::{Aim, Migration, Write, probe};
 use serde_json::Value;
 
 use crate::failure::Result;

@@ -4,7 +4,8 @@ use flink_api::{Api, Query};
 use flink_engine::address::Address;
 use flink_engine::crd::is_crd;
 use flink_engine::object::Object;
-use flink_engine::plan::{Plan, as_manifest, diff, findings, probe};
+use flink_engine::ownership::as_manifest;
+use flink_engine::plan::{Plan, diff, findings, probe};
 use flink_engine::report::{Finding, Rule, Severity, rules};
 use serde_json::Value;
 
@@ -127,54 +128,6 @@ pub async fn writes(api: &Api, plan: &mut Plan, found: &mut Vec<Finding>) -> Res
     Ok(())
 }
 
-/// Finds a webhook or a policy that stands against rewriting objects, before the operator is stopped for that.
-pub async fn rewrites(api: &Api, plan: &Plan, found: &mut Vec<Finding>) -> Result<()> {
-    // A webhook that the plan deletes first would hide the answer of any other.
-    if !plan.removals.is_empty() {
-        return Ok(());
-    }
-    for live in plan
-        .migrations
-        .iter()
-        .filter_map(|migration| plan.writes[migration.write].live.as_ref())
-    {
-        let Some(collection) = survey::compile(live)?.objects() else {
-            continue;
-        };
-        let page = api
-            .pages(
-                &collection,
-                Query {
-                    page_size: 1,
-                    ..Query::ALL.metadata()
-                },
-            )
-            .next()
-            .await?;
-        let Some(object) = page.into_iter().flatten().next() else {
-            continue;
-        };
-        let address = collection.within(object.namespace()).named(object.name());
-        let Err(error) = api.dry().patch(&address, &serde_json::json!({})).await else {
-            continue;
-        };
-        let cause = error.cause.to_string();
-        let is_opened = plan
-            .pause
-            .hooks
-            .iter()
-            .any(|(_, name)| cause.contains(&format!("\"{name}\"")));
-        if (error.is_denied() || error.code() == Some(500)) && !is_opened {
-            let finding = Finding::new(
-                &findings::REWRITE_REFUSED,
-                format!("can't be rewritten: {cause:.400}"),
-            );
-            found.push(finding.about(live.name()).hitting(&object.id(), None));
-        }
-    }
-    Ok(())
-}
-
 /// Asks the API server about the CRDs that it may refuse, if the user may.
 pub async fn settle_refusals(api: &Api, assessment: &mut Assessment) -> Result<()> {
     for (write, live) in assessment
@@ -207,20 +160,10 @@ pub async fn settle_refusals(api: &Api, assessment: &mut Assessment) -> Result<(
     Ok(())
 }
 
-/// Controllers write statuses all the time, and a dry run minds that too.
-async fn retry_conflict(
-    api: &Api,
-    address: &Address,
-    mut object: Value,
-) -> flink_api::Result<Value> {
-    let replaced = api
-        .dry()
-        .update(address, |live| {
-            object["metadata"]["resourceVersion"] = live?["metadata"]["resourceVersion"].clone();
-            Some(object.clone())
-        })
-        .await?;
-    Ok(replaced.unwrap_or_default())
+async fn retry_conflict(api: &Api, address: &Address, object: Value) -> flink_api::Result<Value> {
+    Ok(crate::cluster::observe::try_replace(api, address, object)
+        .await?
+        .unwrap_or_default())
 }
 
 /// Without the server's answer: `live` if it already has all that `object` says, else `object`.

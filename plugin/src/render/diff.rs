@@ -2,7 +2,9 @@
 
 use super::count;
 use crate::args::Format;
-use crate::ui::{self, DIM, GREEN, RED};
+use crate::ui::{
+    DIM, GREEN, RED, {self},
+};
 
 const MOST_DIFF_LINES: usize = 16;
 const WIDTH: usize = 70;

@@ -4,7 +4,9 @@ use flink_engine::report::{Finding, Severity};
 
 use super::{markdown, some};
 use crate::args::Format;
-use crate::ui::{self, DIM, RED, YELLOW, wrap};
+use crate::ui::{
+    DIM, RED, YELLOW, wrap, {self},
+};
 
 const ERRORS_A_GROUP: usize = 8;
 const WARNINGS_A_GROUP: usize = 4;

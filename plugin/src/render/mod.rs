@@ -1,13 +1,17 @@
 //! Results as people and programs read them.
 
+mod change;
 pub mod diff;
 pub mod findings;
 mod markdown;
 pub mod plan;
 pub mod report;
+pub mod summary;
 
 use crate::args::Format;
-use crate::ui::{self, BOLD};
+use crate::ui::{
+    BOLD, {self},
+};
 
 /// Columns as kubectl prints them.
 pub fn table<const N: usize>(
@@ -68,4 +72,12 @@ pub fn some<'a>(names: impl ExactSizeIterator<Item = &'a String>, most: usize) -
     } else {
         format!("{shown} and {more} more")
     }
+}
+
+/// The name that JSON gives a kind or a state.
+pub fn word(value: impl serde::Serialize) -> String {
+    serde_json::json!(value)
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
 }

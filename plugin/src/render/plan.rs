@@ -4,7 +4,9 @@ use flink_engine::object::Object;
 use flink_engine::plan::{Decision, Outcome, Plan, Step, Write};
 use serde_json::{Value, json};
 
-use super::report::{self, line};
+use super::report::{
+    line, {self},
+};
 use super::{diff, findings, table};
 use crate::args::Format;
 use crate::ui;
@@ -44,7 +46,12 @@ pub fn as_data(plan: &Plan) -> Value {
             .map(|it| json!({"object": it.target.title(), "change": verb(it), "diff": it.diff}));
         json!({"action": json!(step)["action"], "description": plan.describe(step), "objects": objects.collect::<Vec<_>>()})
     };
-    let mut data = json!(plan.report);
+    let mut data = match &plan.change {
+        Some(change) => super::change::as_data(change),
+        None => json!(plan.report),
+    };
+    data["safe"] = plan.report.safe.into();
+    data["findings"] = json!(plan.report.findings);
     data["digest"] = plan.digest().into();
     data["jobs"] = plan.jobs.iter().map(job).collect();
     data["steps"] = plan.steps.iter().map(step).collect();
@@ -52,9 +59,11 @@ pub fn as_data(plan: &Plan) -> Value {
 }
 
 pub fn as_text(format: Format, plan: &Plan) -> String {
-    let mut text = report::moves(format, &plan.moves)
-        + &findings::render(&plan.report.findings, format)
-        + &jobs(format, plan);
+    let findings = findings::render(&plan.report.findings, format);
+    let mut text = match &plan.change {
+        Some(change) => super::change::as_text(format, change) + &findings,
+        None => report::moves(format, &plan.moves) + &findings + &jobs(format, plan),
+    };
     for (index, step) in plan.steps.iter().enumerate().filter(|_| plan.report.safe) {
         text += &line(format, &format!("{}. {}", index + 1, plan.describe(step)));
         // A release's version label often changes alike on many objects.
@@ -67,9 +76,11 @@ pub fn as_text(format: Format, plan: &Plan) -> String {
     } else {
         "\n"
     };
-    text + &report::way_back(format, &plan.report)
-        + &report::verdict(format, &plan.report)
-        + &line(format, &format!("Digest: {}", plan.digest()))
+    if plan.change.is_none() {
+        text += &report::way_back(format, &plan.report);
+        text += &report::verdict(format, &plan.report);
+    }
+    text + &line(format, &format!("Digest: {}", plan.digest()))
 }
 
 fn jobs(format: Format, plan: &Plan) -> String {

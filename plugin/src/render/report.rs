@@ -5,7 +5,9 @@ use flink_engine::report::{Report, Severity};
 
 use super::{count, findings, markdown, some};
 use crate::args::Format;
-use crate::ui::{self, GREEN, RED};
+use crate::ui::{
+    GREEN, RED, {self},
+};
 
 /// One line or paragraph of prose.
 pub fn line(format: Format, text: &str) -> String {

@@ -4,18 +4,20 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use flink_api::{Api, Query};
-use flink_engine::family::Progress;
 use flink_engine::object::{Object, remove};
+use flink_engine::observe::Progress;
+use flink_engine::ownership::as_manifest;
 use flink_engine::plan::backup::{Comparison, Lost};
-use flink_engine::plan::{Plan, Step, as_manifest};
+use flink_engine::plan::{Plan, Step};
 use flink_engine::report::Findings;
+use flink_engine::run::Head;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::AT_ONCE;
 use crate::cluster::survey::compile;
 use crate::failure::{Failure, Result};
-use crate::journal::{Backup, Head, Journal};
+use crate::journal::{Backup, Journal};
 use crate::{render, ui, wait};
 
 /// Short, since jobs may be down meanwhile. The end of the run tries again.

@@ -182,7 +182,7 @@ impl<'a> LastLook<'a> {
             self.write.address
         ))
         .next("Stop it, then run the same command again.")
-        .resumable())
+        .holding())
     }
 
     /// Returns the CRD as it is afterwards.

@@ -2,19 +2,20 @@
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
-use flink_engine::convert::crds::Lenient;
 use flink_engine::convert::{Converter, Latest, Route, managed};
 use flink_engine::crd::is_wide;
 use flink_engine::guard::hooks::converts_for;
 use flink_engine::names;
 use flink_engine::object::{Object, set};
-use flink_engine::plan::{Migration, Plan, Write};
+use flink_engine::plan::{Lenient, Migration, Plan, Write};
 use flink_engine::rules::Rules;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::children::Owners;
-use super::last_look::{self, LastLook};
+use super::last_look::{
+    LastLook, {self},
+};
 use super::{AT_ONCE, operator};
 use crate::cluster::apply;
 use crate::cluster::survey::compile;
@@ -152,7 +153,7 @@ impl<'a> Migrator<'a> {
         Err(
             Failure::failed("something keeps writing objects in the old shape")
                 .next("Stop it, then run the same command again.")
-                .resumable(),
+                .holding(),
         )
     }
 
@@ -218,7 +219,7 @@ impl<'a> Migrator<'a> {
             object = fresh;
         }
         Err(Failure {
-            is_transient: true,
+            gravity: crate::failure::Gravity::Passing,
             ..Failure::failed(format!("{address} is written too often to be rewritten"))
         })
     }

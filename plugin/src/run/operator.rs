@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
-use flink_engine::family::Progress;
 use flink_engine::object::Object;
+use flink_engine::observe::Progress;
 use flink_engine::plan::{Aim, Pause, Write, probe};
+use kube::ResourceExt;
+use kube::core::PartialObjectMeta;
 use serde_json::{Value, json};
 
-use crate::cluster::deployment::pods;
+use crate::cluster::deployment::{self, Pods};
 use crate::failure::{Failure, Result};
 use crate::wait;
 
@@ -29,10 +31,14 @@ pub async fn prove_image(api: &Api, pod: &Value, patience: Duration) -> Result<(
         }
     })
     .await?;
-    let pulled = wait::until(patience, async || {
-        Ok(probe::pulled(&api.get(&address).await?.unwrap_or_default()))
-    })
-    .await;
+    let is_pulled = async || match api.get(&address).await? {
+        Some(pod) => Ok(probe::pulled(&pod)),
+        None => Err(Failure::failed(format!(
+            "{address} was deleted before it had pulled its images"
+        ))
+        .holding()),
+    };
+    let pulled = wait::until(patience, is_pulled).await;
     api.delete(&address).await?;
     pulled
 }
@@ -62,8 +68,7 @@ pub async fn stop(api: &Api, pause: &Pause, patience: Duration) -> Result<()> {
     }
     for (address, _) in &pause.operators {
         let is_gone = async || {
-            let deployment = api.get(address).await?.unwrap_or_default();
-            let (new, old) = pods(api, &deployment).await?;
+            let Pods { new, old } = deployment::pods(api, address).await?;
             wait::done_if(
                 new.is_empty() && old.is_empty(),
                 &format!("{address} still has pods"),
@@ -77,17 +82,13 @@ pub async fn stop(api: &Api, pause: &Pause, patience: Duration) -> Result<()> {
 /// An operator that is up again would write from its cache over what we convert.
 pub async fn check_stopped(api: &Api, pause: &Pause) -> Result<()> {
     for (address, _) in &pause.operators {
-        if api
-            .get(address)
-            .await?
-            .is_some_and(|deployment| deployment["spec"]["replicas"] != 0)
-        {
+        if deployment::replicas(api, address).await? > Some(0) {
             let failure = Failure::failed(format!(
                 "something has started {address} again while its objects are rewritten"
             ));
             return Err(failure
                 .next("Turn off what did, and scale it to 0.")
-                .resumable());
+                .holding());
         }
     }
     Ok(())
@@ -95,11 +96,7 @@ pub async fn check_stopped(api: &Api, pause: &Pause) -> Result<()> {
 
 pub async fn start(api: &Api, pause: &Pause) -> Result<()> {
     for (address, replicas) in &pause.operators {
-        if api
-            .get(address)
-            .await?
-            .is_some_and(|deployment| deployment["spec"]["replicas"] == 0)
-        {
+        if deployment::replicas(api, address).await? == Some(0) {
             api.patch(address, &json!({"spec": {"replicas": replicas}}))
                 .await?;
         }
@@ -114,15 +111,13 @@ pub async fn restart(
     crd: &Address,
     patience: Duration,
 ) -> Result<()> {
-    let created = |object: &Value| object.text(&["metadata", "creationTimestamp"]).to_owned();
-    let since = created(&api.get(crd).await?.unwrap_or_default());
-    let deployment = api.get(operator).await?.unwrap_or_default();
-    let (mut stale, _) = pods(api, &deployment).await?;
-    stale.retain(|pod| created(pod) <= since);
-    for pod in &stale {
+    let crd: Option<PartialObjectMeta> = api.read(crd).await?;
+    let since = crd.and_then(|crd| crd.metadata.creation_timestamp);
+    let pods = deployment::pods(api, operator).await?.new;
+    for pod in pods.iter().filter(|pod| pod.creation_timestamp() <= since) {
         let address = Address::core("pods")
-            .within(pod.namespace())
-            .named(pod.name());
+            .within(&operator.namespace)
+            .named(&pod.name_any());
         // A Deployment replaces a pod that is still ending, and two operators must not run at once.
         api.end(&address, 1).await?;
         let is_gone = async || {
@@ -153,12 +148,8 @@ pub async fn aim_hooks(api: &Api, aims: &[Aim]) -> Result<()> {
 
 /// Whether the Deployment of `write` has the target's images, as they were written or as they are admitted.
 pub async fn has_images(api: &Api, write: &Write) -> Result<bool> {
-    let live = api.get(&write.address).await?.unwrap_or_default();
-    let running = probe::images(&live);
-    let admitted = &write.admitted_images;
-    let has_admitted = !admitted.is_empty()
-        && admitted
-            .iter()
-            .all(|image| running.contains(image.as_str()));
-    Ok(has_admitted || probe::images(&write.target).is_subset(&running))
+    Ok(api
+        .get(&write.address)
+        .await?
+        .is_some_and(|live| write.has_images(&live)))
 }

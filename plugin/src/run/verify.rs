@@ -6,21 +6,22 @@ use std::time::Duration;
 
 use flink_api::{Api, Query};
 use flink_engine::address::Address;
-use flink_engine::family::{Job, Progress, Role, State};
+use flink_engine::family::{Family, Job, Role, State};
+use flink_engine::notes::{Notes, Sighting};
 use flink_engine::object::Object;
+use flink_engine::observe::{Progress, flink};
 use flink_engine::plan::Decision;
-use flink_engine::plan::aftermath::{self, Sighting};
+use flink_engine::plan::aftermath::{self};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::upgrade::Upgrade;
-use super::{AT_ONCE, operator};
-use crate::cluster::{deployment, survey};
+use super::{AT_ONCE, Driver, operator};
+use crate::cluster::{deployment, observe, survey};
 use crate::failure::{Failure, Result};
-use crate::jobs::rest::{self, Flink};
-use crate::journal::Notes;
-use crate::wait::{self, Grace};
+use crate::wait::{
+    Grace, {self},
+};
 
 /// How long an error that an operator reports may take to pass by itself.
 const PASSING_ERROR: Duration = Duration::from_secs(30);
@@ -38,13 +39,9 @@ impl Pods {
                 .iter()
                 .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
             {
-                let is_of_flink_cluster =
-                    pod.label("app") == "flink" && !pod.label("cluster").is_empty();
-                let name = pod.label(if is_of_flink_cluster {
-                    "cluster"
-                } else {
-                    "app"
-                });
+                let Some(name) = Family::cluster_of(pod) else {
+                    continue;
+                };
                 let cluster = clusters
                     .entry(format!("{}/{name}", pod.namespace()))
                     .or_default();
@@ -73,9 +70,10 @@ impl Pods {
             ..pods
         };
         if job.state == State::Running && job.role != Role::SessionCluster {
-            let details = Flink::new(api, job).details().await?.filter(rest::runs);
+            let details = observe::decide(api, |seen| job.flink(seen).details()).await?;
+            let running = details.filter(flink::Details::runs);
             sighting.running_since =
-                details.and_then(|details| details["timestamps"]["RUNNING"].as_i64());
+                running.and_then(|details| details.entered(flink::State::Running));
         }
         Ok(sighting)
     }
@@ -97,7 +95,7 @@ async fn admission(api: &Api, job: &Job) -> Result<Progress<()>> {
     })
 }
 
-impl Upgrade<'_> {
+impl Driver<'_> {
     /// Whether an operator that this run answers for should be taking the job.
     fn is_served(&self, index: usize) -> bool {
         let Decision {
@@ -144,11 +142,8 @@ impl Upgrade<'_> {
         self.journal.note_all(notes).await
     }
 
-    /// Waits until each operator's webhook answers. Apache's has no probe, so it may start long after its pod is ready.
+    /// Waits until each operator's webhook answers. One without a probe may start long after its pod is ready.
     pub(super) async fn await_webhooks(&self) -> Result<()> {
-        let was_due = self
-            .calls_for_rollback
-            .replace(!self.plan.rolled_out().is_empty());
         let mut asked = BTreeSet::new();
         for job in (0..self.plan.jobs.len())
             .filter(|index| self.is_served(*index))
@@ -159,20 +154,27 @@ impl Upgrade<'_> {
                     Progress::Failed(_) => Ok(Progress::Done(())),
                     other => Ok(other),
                 };
-                wait::steadily(self.pace.timeout, answers).await?;
+                let answered = wait::steadily(self.pace.timeout, answers).await;
+                let has_new_operator = !self.plan.rolled_out().is_empty();
+                answered.map_err(|failure| {
+                    if has_new_operator {
+                        failure.blaming_release()
+                    } else {
+                        failure
+                    }
+                })?;
             }
         }
-        self.calls_for_rollback.set(was_due);
         Ok(())
     }
 
     pub(super) async fn verify(&self) -> Result<()> {
-        self.calls_for_rollback.set(true);
         for address in self.plan.rolled_out() {
-            self.await_settled(address).await?;
+            self.await_settled(address)
+                .await
+                .map_err(Failure::blaming_release)?;
         }
         // What has put another operator in place, or keeps one down that we did not change, would outlast a rollback.
-        self.calls_for_rollback.set(false);
         for write in self
             .plan
             .writes

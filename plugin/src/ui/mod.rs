@@ -7,7 +7,9 @@ use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
-use flink_engine::disclosure::{self, Secrets};
+use flink_engine::disclosure::{
+    Secrets, {self},
+};
 use indicatif::{MultiProgress, ProgressBar};
 use serde::Serialize;
 
@@ -181,6 +183,17 @@ impl Activity {
         let spinner = LIVE.add(ProgressBar::new_spinner().with_message(clean(text)));
         spinner.enable_steady_tick(Duration::from_millis(120));
         Self(spinner)
+    }
+
+    pub fn say(&self, text: &str) {
+        self.0.set_message(clean(text));
+    }
+}
+
+/// Says in a log what an [`Activity`] shows on a terminal.
+pub fn log(text: &str) {
+    if !std::io::stderr().is_terminal() {
+        note(text);
     }
 }
 

@@ -1,7 +1,9 @@
 //! Standard output as a whole: with `-o json` or `-o yaml` it is one document, however the command ends, and a
 //! command whose result could not be written has failed.
 
-use std::io::{self, ErrorKind};
+use std::io::{
+    ErrorKind, {self},
+};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;

@@ -3,7 +3,9 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flink_engine::address::Address;
 use flink_engine::object::{Object, remove};
-use flink_tests::fixtures::{self, address, patched};
+use flink_tests::fixtures::{
+    address, patched, {self},
+};
 use flink_tests::{Cluster, Webhook};
 use futures::StreamExt;
 use serde_json::{Value, json};

@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
-use flink_tests::fixtures::{self, first_job, job, patched, reconciled};
+use flink_tests::fixtures::{
+    first_job, job, patched, reconciled, {self},
+};
 use flink_tests::{Cluster, Webhook};
 use futures::StreamExt;
 use serde_json::{Value, json};

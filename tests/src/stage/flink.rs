@@ -210,7 +210,7 @@ impl Flink {
                     .map(|_| json!({"is_savepoint": true, "status": "IN_PROGRESS"}));
                 json!({"counts": {"completed": u8::from(now() > job.started + FIRST_CHECKPOINT)}, "history": Vec::from_iter(saving), "latest": {
                     "savepoint": savepoint,
-                    "restored": job.restored.as_ref().map(|path| json!({"is_savepoint": true, "external_path": path})),
+                    "restored": job.restored.as_ref().map(|path| json!({"id": 0, "is_savepoint": true, "external_path": path})),
                 }})
             }
             [action @ ("savepoints" | "stop")] => {

@@ -4,7 +4,9 @@ use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flink_api::Api;
-use flink_engine::family::Release::{self, Numbered};
+use flink_engine::family::Release::{
+    Numbered, {self},
+};
 use flink_engine::object::Object;
 use serde_json::{Value, json};
 

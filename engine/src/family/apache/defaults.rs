@@ -22,7 +22,7 @@ fn variable<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
 }
 
 /// The volumes that hold the configuration, weakest first. Null stands for one that is no ConfigMap.
-pub(in crate::family) fn volumes(pod: &Value, container: &Value) -> Vec<Value> {
+pub(super) fn volumes(pod: &Value, container: &Value) -> Vec<Value> {
     let volume_at = |folder: &str| {
         let is_there = |mount: &&Value| {
             mount.text(&["mountPath"]).trim_end_matches('/') == folder.trim_end_matches('/')
@@ -42,8 +42,20 @@ pub(in crate::family) fn volumes(pod: &Value, container: &Value) -> Vec<Value> {
         .collect()
 }
 
+/// The configuration, if the ConfigMaps of all its `volumes` are there.
+pub(super) fn read_all(volumes: &[Value], config_maps: &[Value]) -> Option<Flat> {
+    let mut config = Flat::new();
+    for volume in volumes {
+        let config_map = config_maps
+            .iter()
+            .find(|found| volume["name"] == found.name())?;
+        config.extend(read(volume, config_map)?);
+    }
+    (!volumes.is_empty()).then_some(config)
+}
+
 /// What the operator reads from `volume`. Flink takes the legacy file if both are there.
-pub(in crate::family) fn read(volume: &Value, config_map: &Value) -> Option<Flat> {
+fn read(volume: &Value, config_map: &Value) -> Option<Flat> {
     let file = |name: &str| match volume.list(&["items"]) {
         [] => config_map["data"][name].as_str(),
         items => config_map["data"][items
@@ -73,7 +85,7 @@ fn legacy_setting(line: &str) -> Option<(String, String)> {
 }
 
 /// Which objects the operator takes, by its environment alone.
-pub(in crate::family) fn watch_of(container: &Value) -> Watch {
+pub(super) fn watch_of(container: &Value) -> Watch {
     let listed = ["WATCH_NAMESPACES", "FLINK_OPERATOR_WATCH_NAMESPACES"]
         .iter()
         .find_map(|name| variable(container, name));
@@ -84,7 +96,7 @@ pub(in crate::family) fn watch_of(container: &Value) -> Watch {
 }
 
 /// Adds what its configuration says. The environment wins.
-pub(in crate::family) fn narrow(watch: &mut Watch, config: &Flat) {
+pub(super) fn narrow(watch: &mut Watch, config: &Flat) {
     if let Some(listed) = config
         .get("kubernetes.operator.watched.namespaces")
         .filter(|_| watch.namespaces.is_empty())
@@ -106,11 +118,7 @@ fn names_in(list: &str) -> Vec<String> {
 }
 
 /// The defaults of a job: the plain keys, then its namespace's, then those of each Flink version up to its own.
-pub(in crate::family) fn of_job(
-    config: &Flat,
-    namespace: &str,
-    version: Option<(u32, u32)>,
-) -> Flat {
+pub(super) fn of_job(config: &Flat, namespace: &str, version: Option<(u32, u32)>) -> Flat {
     let mut defaults = decisive(config);
     let own_namespace = format!("{FOR_NAMESPACE}{namespace}.");
     let mut by_version = BTreeMap::<_, Flat>::new();

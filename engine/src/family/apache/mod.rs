@@ -1,38 +1,40 @@
 //! The Apache Flink Kubernetes Operator.
 
-pub mod control;
-pub(super) mod defaults;
-pub(crate) mod keys;
+mod colours;
+mod convert;
+mod defaults;
+mod deletion;
+mod edit;
+mod guard;
+mod keys;
 mod releases;
+mod save;
+mod start;
+mod status;
+mod stop;
 
-use std::cell::OnceCell;
-use std::sync::LazyLock;
+use serde_json::{Value, json};
 
-use serde_json::Value;
+use super::edit::Edit;
+use super::look::{Look, Phase};
+use super::operator::Installation;
+use super::settings::{Flat, Settings};
+use super::state_loss::Storage;
+use super::{Behaviour, Job, Lookup, Start, Table, Ticket, View, Watch};
+use crate::notes::Origin;
+use crate::object::{Object, remove, set};
+use crate::observe::{Next, Observation, Progress, Until};
+use crate::report::Finding;
 
-pub(super) use self::releases::TABLE;
-use super::job::filled;
-use super::settings::{
-    Flat, HA_TYPE, REST_PORT, REST_TLS, SAVEPOINT_DIR, Settings, decisive, flatten,
-};
-use super::{Job, Kind, Role, State};
-use crate::object::{Object, remove_nulls};
-use crate::partial::{Partial, Reach};
+const DEPLOYMENT: &str = "FlinkDeployment";
+const SESSION_JOB: &str = "FlinkSessionJob";
+const BLUE_GREEN: &str = "FlinkBlueGreenDeployment";
+const SNAPSHOTS: &str = "flinkstatesnapshots";
+const INITIAL_SAVEPOINT: [&str; 3] = ["spec", "job", "initialSavepointPath"];
 
-/// What a last-state restore leaves where a savepoint's path would be.
-const NO_PATH: &str = "KUBERNETES_OPERATOR_LAST_STATE";
-/// `true` on an object that the operator edits every minute to see that it is alive. It stands for no job.
-pub const CANARY: &str = "flink.apache.org/canary";
+pub(super) struct Apache;
 
-static NO_SETTINGS: Settings = Settings::NONE;
-static RECORD: LazyLock<Reach> = LazyLock::new(|| {
-    let spec = Reach::only(&[&["job"], &["restartNonce"], &["flinkConfiguration"]]);
-    Reach::only(&[&["resource_metadata"]])
-        .or(&spec)
-        .or(&spec.below(&["spec"]))
-});
-
-pub(super) fn runs_in(container: &Value) -> bool {
+fn runs_in(container: &Value) -> bool {
     let has_name = container
         .list(&["env"])
         .iter()
@@ -45,220 +47,200 @@ pub(super) fn runs_in(container: &Value) -> bool {
             || (has_name && words.contains(&"/docker-entrypoint.sh")))
 }
 
-/// A job's object, with what is costly to read from it read once.
-pub struct View<'a> {
-    /// The object.
-    pub object: &'a Value,
-    reconciled: OnceCell<Value>,
-    config: OnceCell<Flat>,
-    inherited: &'a Settings,
-}
-
-impl<'a> View<'a> {
-    /// A view of `object` alone.
-    pub fn new(object: &'a Value) -> Self {
-        Self::over(object, &NO_SETTINGS)
+impl Behaviour for Apache {
+    fn table(&self) -> &'static Table {
+        &releases::TABLE
     }
 
-    /// A view of `object` that has from `inherited` what its spec leaves open.
-    pub fn over(object: &'a Value, inherited: &'a Settings) -> Self {
-        Self {
-            object,
-            reconciled: OnceCell::new(),
-            config: OnceCell::new(),
-            inherited,
-        }
-    }
-
-    /// A view of another object in the same surroundings.
-    pub fn beside<'b>(&self, object: &'b Value) -> View<'b>
-    where
-        'a: 'b,
-    {
-        View::over(object, self.inherited)
-    }
-
-    /// `spec.job`.
-    pub fn job(&self) -> &'a Value {
-        &self.object["spec"]["job"]
-    }
-
-    /// What we read of `lastReconciledSpec`, in whichever of its shapes it has.
-    pub(crate) fn record(&self) -> &Value {
-        self.reconciled.get_or_init(|| {
-            match self
-                .object
-                .at(&["status", "reconciliationStatus", "lastReconciledSpec"])
-            {
-                Value::String(text) => Partial::parse(text, &RECORD).unwrap_or_default().value,
-                other => other.clone(),
-            }
+    fn recognise(&self, deployment: &Value, container: &Value) -> Option<Installation> {
+        runs_in(container).then(|| Installation {
+            labelled: deployment.label("app.kubernetes.io/version").parse().ok(),
+            watch: defaults::watch_of(container),
+            volumes: defaults::volumes(deployment.at(&["spec", "template", "spec"]), container),
         })
     }
 
-    /// The job, restart nonce and configuration of the spec that the operator last acted on.
-    pub fn reconciled(&self) -> &Value {
-        self.record().get("spec").unwrap_or(self.record())
+    fn read_configuration(
+        &self,
+        volumes: &[Value],
+        config_maps: &[Value],
+        watch: &mut Watch,
+    ) -> Option<Flat> {
+        let config = defaults::read_all(volumes, config_maps)?;
+        defaults::narrow(watch, &config);
+        Some(config)
     }
 
-    fn flat(&self) -> &Flat {
-        self.config.get_or_init(|| {
-            let spec = &self.object["spec"];
-            flatten(
-                spec.get("flinkConfiguration")
-                    .unwrap_or(&spec["flinkProperties"]),
-            )
-        })
+    fn defaults(&self, config: &Flat, namespace: &str, flink: Option<(u32, u32)>) -> Flat {
+        defaults::of_job(config, namespace, flink)
     }
 
-    pub(super) fn decisive_settings(&self) -> Flat {
-        decisive(self.flat())
+    fn describe(&self, view: &View<'_>, job: &mut Job) {
+        status::describe(view, job);
     }
 
-    /// The effective value of the setting with these keys.
-    pub fn config(&self, keys: &[&str]) -> Option<&str> {
-        self.inherited.below(self.flat(), keys)
+    fn follow_settings(&self, job: &mut Job) {
+        status::follow_settings(job);
     }
 
-    /// Whether the setting has this value, in any case of letters.
-    pub fn config_is(&self, keys: &[&str], value: &str) -> bool {
-        self.config(keys)
-            .is_some_and(|found| found.eq_ignore_ascii_case(value))
-    }
-
-    /// The value that the spec itself gives the setting.
-    pub fn stated(&self, keys: &[&str]) -> Option<&str> {
-        NO_SETTINGS.below(self.flat(), keys)
-    }
-
-    /// The parallelisms that the autoscaler has given the job in place of its spec's.
-    pub fn rescaled_to(&self) -> Option<&str> {
-        let chosen = self.reconciled()["flinkConfiguration"][keys::PARALLELISM_OVERRIDES].as_str();
-        chosen.filter(|_| chosen != self.stated(&[keys::PARALLELISM_OVERRIDES]))
-    }
-
-    /// Whether the operator gave up on the spec, and runs the last one that was stable.
-    pub fn is_rolled_back(&self) -> bool {
-        self.object.at(&["status", "reconciliationStatus", "state"]) == "ROLLED_BACK"
-    }
-
-    /// The spec that runs in place of one that was rolled back.
-    pub fn stable_spec(&self) -> Option<Value> {
-        let record = self
-            .object
-            .text(&["status", "reconciliationStatus", "lastStableSpec"]);
-        let mut record: Value = serde_json::from_str(record)
-            .ok()
-            .filter(|_| self.is_rolled_back())?;
-        remove_nulls(&mut record);
-        Some(record.get_mut("spec")?.take())
-    }
-
-    /// Whether the job is to keep its state. An absent mode means that it isn't.
-    pub fn is_stateful(&self) -> bool {
-        matches!(
-            self.job().text(&["upgradeMode"]),
-            "savepoint" | "last-state"
+    fn pod_labels(&self, job: &Job) -> String {
+        format!(
+            "app={},component in (jobmanager,taskmanager)",
+            job.cluster()
         )
     }
 
-    pub(crate) fn has_ha(&self) -> bool {
-        self.config(&HA_TYPE)
-            .is_some_and(|kind| !kind.eq_ignore_ascii_case("none"))
+    fn cluster_of<'a>(&self, pod: &'a Value) -> Option<&'a str> {
+        let is_anothers = pod.label("app") == "flink" && !pod.label("cluster").is_empty();
+        (!is_anothers).then(|| pod.label("app"))
     }
 
-    /// Whether the operator has deployed the last spec that it saw.
-    pub fn is_settled(&self) -> bool {
-        let status = self.object.at(&["status", "reconciliationStatus"]);
-        status["state"] == "DEPLOYED" || status["success"] == true
+    fn manager_containers(&self) -> &'static [&'static str] {
+        &["flink-main-container"]
     }
 
-    /// Flink's state of the job, as the operator last saw it.
-    pub fn flink_state(&self) -> &'a str {
-        self.object.text(&["status", "jobStatus", "state"])
+    fn storage<'a>(&self, spec: &'a Value, part: &str) -> Storage<'a> {
+        guard::storage(spec, part)
     }
 
-    /// The savepoints in status: first the one that 1.10 and later restore from, then the one that earlier ones do.
-    pub fn savepoints(&self) -> impl Iterator<Item = &'a str> {
-        let status = self.object.at(&["status", "jobStatus"]);
-        [
-            status.text(&["upgradeSavepointPath"]),
-            status.text(&["savepointInfo", "lastSavepoint", "location"]),
-        ]
-        .into_iter()
-        .filter(|path| !path.is_empty())
+    fn classify(&self, live: &View<'_>, new: &Value) -> Edit {
+        edit::classify(live, new)
     }
 
-    /// The savepoint that a resume would start from.
-    pub fn savepoint(&self) -> Option<&'a str> {
-        self.savepoints().next().filter(|path| *path != NO_PATH)
-    }
-
-    fn state(&self) -> State {
-        let is_suspended = |spec: &Value| spec["job"]["state"] == "suspended";
-        let manager = self.object.text(&["status", "jobManagerDeploymentStatus"]);
-        let progress = self
-            .object
-            .text(&["status", "reconciliationStatus", "state"]);
-        let unhealthy = |what: &str, how: &str| {
-            State::Unhealthy(format!(
-                "{what} {}",
-                if how.is_empty() { "unknown" } else { how }
-            ))
-        };
-        let (wants_stop, is_stopped) = (
-            is_suspended(&self.object["spec"]),
-            is_suspended(self.reconciled()),
-        );
-        match (self.job().is_object(), self.flink_state()) {
-            _ if self.reconciled().is_null() && self.flink_state().is_empty() => State::New,
-            _ if wants_stop && is_stopped && progress != "ROLLING_BACK" => State::Stopped,
-            _ if !(self.is_settled() || self.is_rolled_back()) => {
-                unhealthy("reconciliation", progress)
-            }
-            _ if wants_stop != is_stopped => State::Unhealthy("an edit is pending".to_owned()),
-            (false, _) if manager == "READY" => State::Running,
-            (false, _) => unhealthy("JobManager", manager),
-            (true, "RUNNING") => State::Running,
-            (true, "FINISHED") => State::Stopped,
-            (true, other) => unhealthy("job", other),
+    fn lookups(&self, old: &Value, new: &Value) -> Vec<Lookup> {
+        if new.is_null() {
+            deletion::lookups(old)
+        } else {
+            guard::lookups(old, new)
         }
     }
-}
 
-pub(super) fn describe(view: &View<'_>, job: &mut Job) {
-    let object = view.object;
-    if job.kind == Kind::FlinkSessionJob {
-        job.role = Role::SessionJob(object.text(&["spec", "deploymentName"]).to_owned());
+    fn review(
+        &self,
+        old: &Value,
+        new: &Value,
+        facts: &[Value],
+        inherited: &Settings,
+    ) -> Vec<Finding> {
+        match new.kind() {
+            "" => Vec::from_iter(deletion::review(old, facts)),
+            BLUE_GREEN => guard::review_blue_green(old, new),
+            DEPLOYMENT | SESSION_JOB => guard::review(old, new, facts, inherited),
+            _ => Vec::new(),
+        }
     }
-    let owners = object.list(&["metadata", "ownerReferences"]);
-    job.parent = owners
-        .iter()
-        .find(|it| it.kind() == "FlinkBlueGreenDeployment")
-        .and_then(|it| filled(it.text(&["name"])));
-    job.state = view.state();
-    job.stateful = view.is_stateful();
 
-    // The operator refuses this mode without a directory.
-    job.can_savepoint = view.job()["upgradeMode"] == "savepoint" && job.state == State::Running;
-    job.flink_id = filled(object.text(&["status", "jobStatus", "jobId"]));
-    job.last_savepoint = view.savepoint().map(str::to_owned);
-    job.rest.service = format!("{}-rest", job.cluster());
-    job.has_finished = view.flink_state() == "FINISHED" && view.job()["state"] != "suspended";
-    job.is_rolled_back = view.is_rolled_back();
-    job.rescaled_to = view.rescaled_to().map(str::to_owned);
-    let status = &object["status"];
-    job.has_error = [&status["error"], &status["reconciliationStatus"]["error"]]
-        .iter()
-        .any(|error| !error.text(&[]).is_empty());
-}
+    fn obstacles(&self, _live: &Value, new: &Value, edit: &Edit) -> Vec<String> {
+        let job = &new["spec"]["job"];
+        let mut obstacles = Vec::new();
+        if status::is_suspended(job) {
+            obstacles.push("the new spec is suspended; use suspend or kubectl apply".to_owned());
+        }
+        if edit.touches(".spec.job.savepointRedeployNonce")
+            && !job["savepointRedeployNonce"].is_null()
+        {
+            let cause = "a new savepointRedeployNonce asks for other state than the job's own";
+            obstacles.push(format!("{cause}; use kubectl flink restore"));
+        }
+        obstacles
+    }
 
-pub(super) fn follow_settings(job: &mut Job) {
-    job.savepoint_dir = job.settings.get(&SAVEPOINT_DIR).map(str::to_owned);
-    job.rest.port = job
-        .settings
-        .get(&REST_PORT)
-        .and_then(|port| port.parse().ok())
-        .unwrap_or(job.rest.port);
-    job.rest.tls = job.settings.is(&REST_TLS, "true");
+    fn against_colours(
+        &self,
+        seen: &Observation,
+        job: &Job,
+        specs: [&Value; 2],
+        other: &str,
+    ) -> Until<Vec<String>> {
+        colours::obstacles(seen, job, specs, other)
+    }
+
+    fn running_spec(&self, object: &Value) -> Option<Value> {
+        View::new(object).stable_spec()
+    }
+
+    /// A job that has not checkpointed yet would otherwise lose the savepoint that it starts from.
+    fn keep_marks(&self, manifest: &mut Value, live: &Value) {
+        let started_from = live.at(&INITIAL_SAVEPOINT);
+        let is_colour = !live.annotation(crate::names::JOB).is_empty();
+        if !started_from.is_null() && (is_colour || manifest.at(&INITIAL_SAVEPOINT).is_null()) {
+            set(manifest, &INITIAL_SAVEPOINT, started_from.clone());
+        }
+    }
+
+    fn phase(&self, look: &Look<'_>) -> Until<Phase> {
+        stop::phase(look)
+    }
+
+    fn save_by_operator(&self, look: &mut Look<'_>, may_edit: bool) -> Until<String> {
+        save::by_operator(look, may_edit)
+    }
+
+    fn ask_to_stop(&self, look: &mut Look<'_>) -> Until<Next> {
+        stop::ask(look)
+    }
+
+    fn see_stop_through(&self, look: &mut Look<'_>, ticket: Ticket) -> Until<Next> {
+        stop::see_through(look, ticket)
+    }
+
+    fn rewinds_in_place(&self, look: &Look<'_>) -> Until<bool> {
+        start::has_redeploy_nonce(look)
+    }
+
+    fn ask_to_start(&self, look: &mut Look<'_>, start: Start) -> Until<Next> {
+        start::ask(look, start)
+    }
+
+    fn started(&self, look: &mut Look<'_>, ticket: &Ticket) -> Until<Progress<()>> {
+        start::progress(look, ticket)
+    }
+
+    /// Its status says that it runs only once the operator has acted on the last spec.
+    fn shows_start_from(&self, _object: &Value, _savepoint: &str) -> bool {
+        true
+    }
+
+    /// The operator restarts a job only from its own newest state.
+    fn ask_again(&self, look: &mut Look<'_>, ticket: &Ticket) -> Until<Option<Next>> {
+        start::restart(look, ticket).map(Some)
+    }
+
+    fn tidy(&self, look: &mut Look<'_>, ticket: &Ticket) -> Until<Next> {
+        Ok(look.edit(ticket.undo(), None).into())
+    }
+
+    fn borrowed_fields(&self) -> Value {
+        json!({"job": {"state": "", "upgradeMode": ""}})
+    }
+
+    fn set_origin(&self, object: &mut Value, origin: &Origin) {
+        start::set_running(object, &["spec"]);
+        match origin.path() {
+            Some(path) => set(object, &INITIAL_SAVEPOINT, path),
+            None => drop(remove(object, &INITIAL_SAVEPOINT)),
+        }
+    }
+
+    fn shut_down(&self, look: &mut Look<'_>) -> Until<()> {
+        colours::shut_down(look)
+    }
+
+    fn restart_session_cluster(&self, look: &mut Look<'_>) -> Until<()> {
+        start::restart_session_cluster(look)
+    }
+
+    fn follow_parent(
+        &self,
+        parent: &Value,
+        edit: &Edit,
+        before: &[Job],
+        children: &[Job],
+    ) -> Progress<Job> {
+        colours::follow(parent, edit, before, children)
+    }
+
+    fn has_given_up(&self, parent: &Value) -> bool {
+        parent["status"]["jobStatus"]["state"] == "FAILING"
+    }
 }

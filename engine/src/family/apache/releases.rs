@@ -2,12 +2,15 @@
 
 use std::net::IpAddr;
 
-use super::View;
-use crate::family::Release::{self, Numbered};
+use super::{BLUE_GREEN, DEPLOYMENT, SESSION_JOB, SNAPSHOTS, convert, keys};
+use crate::family::Release::{
+    Numbered, {self},
+};
 use crate::family::hazard::{Hazard, NeededKind, When};
 use crate::family::rbac::Right;
 use crate::family::settings::CHECKPOINT_DIR;
-use crate::family::{Mark, Table};
+use crate::family::table::{KindRow, Mark, ParentKind, Table};
+use crate::family::{Span, View};
 use crate::object::Object;
 use crate::report::rules::{error, warning};
 
@@ -17,7 +20,42 @@ const fn one(minor: u16) -> Release {
     Numbered(1, minor, 0)
 }
 
-pub(in crate::family) static TABLE: Table = Table {
+pub(super) static TABLE: Table = Table {
+    name: "Apache",
+    version: "v1beta1",
+    job_kinds: &[
+        KindRow {
+            name: DEPLOYMENT,
+            plural: "flinkdeployments",
+            short: "flinkdep",
+            runs_in: None,
+        },
+        KindRow {
+            name: SESSION_JOB,
+            plural: "flinksessionjobs",
+            short: "sessionjob",
+            runs_in: Some(DEPLOYMENT),
+        },
+    ],
+    parent_kind: Some(ParentKind {
+        name: BLUE_GREEN,
+        plural: "flinkbluegreendeployments",
+        spec: &["spec", "template", "spec"],
+        child_label: "flink/blue-green-deployment-type",
+    }),
+    snapshot_plurals: &[SNAPSHOTS],
+    configuration_field: "flinkConfiguration",
+    settings: &keys::ALL,
+    format_keys: &keys::SAVEPOINT_FORMAT,
+    has_defaults: true,
+    // The operator edits such an object every minute, to see that it is alive.
+    canary_label: Some("flink.apache.org/canary"),
+    control_annotation: None,
+    stops_through_flink: false,
+    may_lack_flink_version: false,
+    restores: Span::ANY,
+    conversions: include_str!("conversions.yaml"),
+    builtins: convert::STEPS,
     title: "Apache operator",
     group: GROUP,
     newest: one(15),
@@ -93,14 +131,14 @@ const HAZARDS: &[Hazard] = &[
         warning("not-adopted", "Nothing: the upgrade stops the job with a savepoint and restores it."),
         When::reaching(one(0)),
         "no 1.x release supports a job that 0.1.0 started",
-        |job| !job.reconciled().is_null(),
+        |job| job.reconciled().exists,
     )
     .restarting(),
     Hazard::new(
         warning("not-adopted-back", "Nothing: the upgrade stops the job with a savepoint and restores it."),
         When::Leaving(one(0)),
         "0.1.0 is not known to adopt a job that a 1.x release started",
-        |job| !job.reconciled().is_null(),
+        |job| job.reconciled().exists,
     )
     .restarting(),
     Hazard::new(
@@ -140,7 +178,7 @@ const HAZARDS: &[Hazard] = &[
         warning("flat-reconciled-spec", "Upgrade the CRDs together with the operator, so that the record is converted."),
         When::reaching(one(2)),
         "1.0 recorded the last reconciled spec without metadata, on which later releases may fail",
-        |job| job.record().is_object() && job.record().get("resource_metadata").is_none(),
+        |job| job.reconciled().exists && job.reconciled().metadata.is_null(),
     ),
     Hazard::new(
         warning("memory-undefined", "Set resource.memory of jobManager and taskManager."),
@@ -203,7 +241,7 @@ Hazard::general(
         error("edit-in-flight", "Wait until the job's reconciliation state is DEPLOYED."),
         When::reaching(one(8)),
         "from 1.8 an edit in flight is recognised by a field that earlier releases don't write",
-        |job| !job.reconciled().is_null() && job.object.at(&["status", "reconciliationStatus", "state"]) == "UPGRADING",
+        |job| job.reconciled().exists && job.object.at(&["status", "reconciliationStatus", "state"]) == "UPGRADING",
     ),
     Hazard::new(
         warning("savepoint-reporting-moved", "Read status.jobStatus.upgradeSavepointPath and FlinkStateSnapshots in scripts."),
@@ -223,7 +261,7 @@ Hazard::general(
         "before 1.10 the operator resumes from lastSavepoint, which is older than this job's upgradeSavepointPath",
         |job| {
             let older = job.object.text(&["status", "jobStatus", "savepointInfo", "lastSavepoint", "location"]);
-            job.reconciled()["job"]["state"] == "suspended" && job.savepoint().is_some_and(|path| path != older)
+            job.reconciled().job["state"] == "suspended" && job.savepoint().is_some_and(|path| path != older)
         },
     ),
     Hazard::new(
@@ -238,7 +276,7 @@ Hazard::general(
         "1.13 fails on a job without flinkConfiguration (FLINK-38479)",
         |job| {
             let recorded = job.reconciled();
-            job.object["spec"]["flinkConfiguration"].is_null() || (recorded.is_object() && recorded["flinkConfiguration"].is_null())
+            job.object["spec"]["flinkConfiguration"].is_null() || (recorded.exists && recorded.flink_configuration.is_null())
         },
     ),
     Hazard::new(
@@ -246,10 +284,10 @@ Hazard::general(
         When::Leaving(one(13)),
         "before 1.13 the operator can't read nested flinkConfiguration",
         |job| {
-            let is_nested = |spec: &serde_json::Value| {
-                spec["flinkConfiguration"].as_object().is_some_and(|it| it.values().any(|it| it.is_object() || it.is_array()))
+            let is_nested = |config: &serde_json::Value| {
+                config.as_object().is_some_and(|it| it.values().any(|it| it.is_object() || it.is_array()))
             };
-            is_nested(&job.object["spec"]) || is_nested(job.reconciled())
+            is_nested(&job.object["spec"]["flinkConfiguration"]) || is_nested(&job.reconciled().flink_configuration)
         },
     ),
     Hazard::new(

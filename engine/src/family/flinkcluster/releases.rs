@@ -1,11 +1,14 @@
 //! The releases of the FlinkCluster operators: how to tell them apart, and what changes between them.
 
-use super::{has_claims, job_status};
-use crate::family::Release::{self, Gcp, Numbered};
-use crate::family::apache::View;
+use super::status::{has_claims, job_status};
+use super::{CONTROL, convert};
+use crate::family::Release::{
+    Gcp, Numbered, {self},
+};
 use crate::family::hazard::{Hazard, When};
 use crate::family::rbac::Right;
-use crate::family::{Mark, Span, Table};
+use crate::family::table::{KindRow, Mark, Table};
+use crate::family::{Span, View};
 use crate::object::Object;
 use crate::report::rules::{error, warning};
 
@@ -18,9 +21,30 @@ const LAST_OF_GCP: Release = Gcp(10);
 const FIRST_OF_SPOTIFY: Release = spotify(0, 0);
 
 /// The releases under which an upgrade or a rollback restores a job. Earlier ones can start it empty.
-pub const RESTORES: Span = Span::since(spotify(4, 1));
+const RESTORES: Span = Span::since(spotify(4, 1));
 
-pub(in crate::family) static TABLE: Table = Table {
+pub(super) static TABLE: Table = Table {
+    name: "FlinkCluster",
+    version: "v1beta1",
+    job_kinds: &[KindRow {
+        name: "FlinkCluster",
+        plural: "flinkclusters",
+        short: "fc",
+        runs_in: None,
+    }],
+    parent_kind: None,
+    snapshot_plurals: &[],
+    configuration_field: "flinkProperties",
+    settings: &[],
+    format_keys: &[],
+    has_defaults: false,
+    canary_label: None,
+    control_annotation: Some(CONTROL),
+    stops_through_flink: true,
+    may_lack_flink_version: true,
+    restores: RESTORES,
+    conversions: include_str!("conversions.yaml"),
+    builtins: convert::STEPS,
     title: "FlinkCluster operator",
     group: "flinkoperator.k8s.io",
     repositories: &["spotify/flink-operator", "flink-operator/flink-operator"],

@@ -6,7 +6,9 @@ use kube_cel::cel::common::ast::{
 };
 
 use super::syntax::{literal, parts};
-use super::types::{self, Kind, Typed};
+use super::types::{
+    Kind, Typed, {self},
+};
 use crate::schema::pattern::PatternError;
 use crate::schema::{Pattern, Schema};
 

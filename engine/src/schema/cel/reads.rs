@@ -5,7 +5,9 @@ use kube_cel::cel::common::ast::{ComprehensionExpr, Expr, operators as op};
 use serde_json::Value;
 
 use super::syntax::{literal, mentions, parts};
-use super::types::{self, Kind};
+use super::types::{
+    Kind, {self},
+};
 use crate::schema::{Limit, Pattern, Schema, Size, Type};
 
 /// One step from `self` towards what is read.

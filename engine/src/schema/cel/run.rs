@@ -8,7 +8,9 @@ use base64::prelude::BASE64_STANDARD;
 use kube_cel::KubeCelExt;
 use kube_cel::cel::extractors::This;
 use kube_cel::cel::objects::OptionalValue;
-use kube_cel::cel::{self, Context, ExecutionError, FunctionContext};
+use kube_cel::cel::{
+    Context, ExecutionError, FunctionContext, {self},
+};
 use serde_json::Value;
 
 use super::Rule;

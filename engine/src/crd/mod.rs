@@ -2,14 +2,15 @@
 
 pub mod fence;
 mod lift;
+mod refusals;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::lift::lift;
 pub(crate) use self::lift::{PRESERVE, preserving};
 use crate::address::Address;
 use crate::object::Object;
-use crate::schema::{Issue, Refusal, Root, Schema};
+use crate::schema::{Budget, Issue, Refusal, Root, Schema};
 
 /// Whether `object` is a CRD, of either API version.
 pub fn is_crd(object: &Value) -> bool {
@@ -53,7 +54,7 @@ pub struct Crd {
     pub(crate) refusals: Vec<(Option<String>, Refusal)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Version {
     pub name: String,
     pub served: bool,
@@ -73,6 +74,11 @@ pub(crate) struct Created<'c> {
 impl Crd {
     /// Compiles a CRD. What the API server would refuse in it is no error here, but a finding of the verdict.
     pub fn new(source: &Value) -> Result<Self, Incomplete> {
+        Self::within(source, &Budget::default())
+    }
+
+    /// The same within `budget`. Past it, no further rule is read.
+    pub fn within(source: &Value, budget: &Budget) -> Result<Self, Incomplete> {
         let source = lift(source);
         let spec = &source["spec"];
         let needed = |field: &'static str| {
@@ -103,7 +109,7 @@ impl Crd {
         };
         spec.list(&["versions"])
             .iter()
-            .for_each(|version| crd.add_version(version));
+            .for_each(|version| crd.add_version(version, budget));
         let storage = crd
             .storage()
             .ok_or(Incomplete("spec.versions[].storage: true"))?
@@ -112,17 +118,42 @@ impl Crd {
         if !crd.stored_versions.contains(&storage) {
             crd.stored_versions.push(storage);
         }
-        crd.check(&source);
+        let mut reasons = refusals::of_crd(&source);
+        if let Some(cause) = budget.exhausted() {
+            reasons.push(Refusal::doubtful(
+                "",
+                format!("not all of it was checked: {cause}"),
+                f64::NAN,
+            ));
+        }
+        crd.refusals
+            .extend(reasons.into_iter().map(|it| (None, it)));
         Ok(crd)
     }
 
-    fn add_version(&mut self, source: &Value) {
+    /// Replaces what the CRD says of the versions that objects in etcd may have. The storage version stays one.
+    pub fn assume_stored(&mut self, versions: &[String]) {
+        let is_stored = |version: &&Version| version.storage || versions.contains(&version.name);
+        let stored = self.versions.iter().filter(is_stored);
+        self.stored_versions = stored.map(|version| version.name.clone()).collect();
+    }
+
+    /// Whether it has a version of this name, served or not.
+    pub fn has_version(&self, name: &str) -> bool {
+        self.version(name).is_some()
+    }
+
+    fn add_version(&mut self, source: &Value, budget: &Budget) {
         let name = source.text(&["name"]).to_owned();
         let root = Root {
             api_version: &self.api_version(&name),
             kind: &self.kind,
         };
-        let (schema, refusals) = Schema::compile(source.at(&["schema", "openAPIV3Schema"]), &root);
+        let schema = source.at(&["schema", "openAPIV3Schema"]);
+        let (mut schema, mut refusals) = Schema::compile(schema, &root, budget);
+        refusals.extend(refusals::of_version(source, &schema));
+        let scale = source.at(&["subresources", "scale"]);
+        demand_of_scale(&mut schema, scale);
         self.refusals.extend(
             refusals
                 .into_iter()
@@ -134,67 +165,13 @@ impl Crd {
             storage: source["storage"] == true,
             schema,
             has_status: source.at(&["subresources", "status"]).is_object(),
-            scale: source.at(&["subresources", "scale"]).clone(),
+            scale: scale.clone(),
             selectable: source
                 .list(&["selectableFields"])
                 .iter()
                 .map(|it| it.text(&["jsonPath"]).to_owned())
                 .collect(),
         });
-    }
-
-    fn check(&mut self, source: &Value) {
-        let conversion = source.at(&["spec", "conversion"]);
-        let repeated = |version: &Version| {
-            self.versions
-                .iter()
-                .filter(|other| other.name == version.name)
-                .count()
-                > 1
-        };
-        let branches_at_root =
-            |version: &Version| version.has_status && version.schema.branches().next().is_some();
-        let faults = [
-            (
-                self.name != format!("{}.{}", self.plural, self.group),
-                "its name must be `plural.group`",
-            ),
-            (
-                self.versions.iter().filter(|it| it.storage).count() > 1,
-                "only one version can be the storage version",
-            ),
-            (
-                self.versions.iter().any(repeated),
-                "two versions have the same name",
-            ),
-            (
-                self.versions.iter().any(branches_at_root),
-                "with a status subresource, the root can't have branches",
-            ),
-            (
-                self.converts_by_webhook == conversion.at(&["webhook", "clientConfig"]).is_null(),
-                "conversion strategy Webhook and a webhook address need each other",
-            ),
-            (
-                lift::needs_approval(&self.group) && source.annotation(lift::APPROVAL).is_empty(),
-                "its group needs the annotation api-approved.kubernetes.io",
-            ),
-        ];
-        let found = faults.into_iter().filter(|(found, _)| *found);
-        self.refusals
-            .extend(found.map(|(_, reason)| (None, Refusal::certain("", reason))));
-        for version in &self.versions {
-            for path in version
-                .selectable
-                .iter()
-                .filter(|path| version.declared(path).is_none())
-            {
-                self.refusals.push((
-                    Some(version.name.clone()),
-                    Refusal::certain(path, "a selectable field must be declared"),
-                ));
-            }
-        }
     }
 
     /// The same CRD with other versions, whose objects are all stored at the storage version.
@@ -309,6 +286,25 @@ impl Crd {
         }
     }
 }
+
+/// The API server checks the fields of a scale subresource on every write.
+fn demand_of_scale(schema: &mut Schema, scale: &Value) {
+    let replicas = json!({"type": "integer", "minimum": 0, "maximum": i32::MAX});
+    let demands = [
+        ("specReplicasPath", &replicas),
+        ("statusReplicasPath", &replicas),
+        ("labelSelectorPath", &json!({"type": "string"})),
+    ];
+    for (key, demand) in demands {
+        let names: Vec<_> = scale.text(&[key]).split('.').skip(1).collect();
+        if (1..MAX_SCALE_DEPTH).contains(&names.len()) {
+            schema.demand(&names, demand);
+        }
+    }
+}
+
+/// No object is this deep, and schemas are walked by recursion.
+const MAX_SCALE_DEPTH: usize = 100;
 
 impl Version {
     pub fn without_schema(&self) -> Self {

@@ -60,6 +60,19 @@ pub const UNSERVED: Rule = breaking(
     "Move manifests and clients to a version that stays, or keep this one served.",
 );
 
+/// The status subresource goes away.
+pub const STATUS_REMOVED: Rule = breaking(
+    "status-removed",
+    Effect::Rejected,
+    "Keep the subresource, or make sure that nothing writes to it and waive this finding.",
+);
+/// The new release has no such CRD.
+pub const CRD_DROPPED: Rule = breaking(
+    "crd-dropped",
+    Effect::Unserved,
+    "An upgrade leaves it in place. Make sure that no other tool prunes it, then waive this finding.",
+);
+
 /// Neither a proof nor a witness was found.
 pub const UNKNOWN: Rule = error(
     "unknown",
@@ -144,11 +157,6 @@ pub const STORAGE_MOVED: Rule = warning(
 pub const CONVERSION_CHANGED: Rule = warning(
     "conversion-changed",
     "With several versions, make sure that the webhook runs.",
-);
-/// The new release has no such CRD.
-pub const CRD_DROPPED: Rule = warning(
-    "crd-dropped",
-    "An upgrade leaves it in place. Don't let another tool prune it.",
 );
 /// A waiver matches no finding.
 pub const UNUSED_WAIVER: Rule = warning("unused-waiver", "Remove the waiver, or correct it.");

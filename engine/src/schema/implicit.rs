@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::parse::Reader;
 use super::structural::{Place, Refusal, check_defaults};
-use super::{Schema, cel};
+use super::{Budget, Schema, Type, cel};
 
 pub(super) const DNS_LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
 
@@ -72,16 +72,44 @@ impl Root<'_> {
 
 impl Schema {
     /// Reads the schema of one version of a CRD, with the reasons for which the API server would refuse it.
-    pub(crate) fn compile(source: &Value, root: &Root<'_>) -> (Schema, Vec<Refusal>) {
-        let mut reader = Reader::default();
+    pub(crate) fn compile(
+        source: &Value,
+        root: &Root<'_>,
+        budget: &Budget,
+    ) -> (Schema, Vec<Refusal>) {
+        let mut reader = Reader {
+            budget: budget.clone(),
+            ..Reader::default()
+        };
         let mut schema = reader.read(source, Place::Root);
         let mut refusals = reader.refusals;
         schema.embedded = false;
         schema.spell_out();
         schema.restrict(&root.fields());
-        cel::bind(&schema, &mut refusals);
-        check_defaults(&schema, &mut String::new(), &mut refusals);
+        cel::bind(&schema, budget, &mut refusals);
+        check_defaults(&schema, budget, &mut String::new(), &mut refusals);
         (schema, refusals)
+    }
+
+    /// Adds what a scale subresource demands of the field at `names`, wherever an object has it.
+    pub(crate) fn demand(&mut self, names: &[&str], demand: &Value) {
+        let Some((name, rest)) = names.split_first() else {
+            return self
+                .all_of
+                .push(Reader::default().read(demand, Place::Field));
+        };
+        // Branches don't see a null, so only the parent can refuse it.
+        let takes_it = |field: &&mut Schema| match rest {
+            [] => !field.nullable,
+            _ => field.kind == Some(Type::Object),
+        };
+        if let Some(field) = self.properties.get_mut(*name).filter(takes_it) {
+            return field.demand(rest, demand);
+        }
+        if self.field(name).is_some() {
+            let nest = |inner, name: &&str| json!({"type": "object", "nullable": true, "properties": {*name: inner}});
+            self.demand(&[], &names.iter().rev().fold(demand.clone(), nest));
+        }
     }
 
     fn spell_out(&mut self) {

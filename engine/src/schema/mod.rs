@@ -1,6 +1,9 @@
 //! Prunes, defaults and validates an object as the API server does on create.
 
+pub(crate) mod budget;
+mod cache;
 pub(crate) mod cel;
+mod field_path;
 pub(crate) mod format;
 mod implicit;
 mod normalize;
@@ -14,6 +17,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 
+pub use self::budget::{Budget, Exhausted, Limits};
 pub(crate) use self::cel::Rule;
 pub(crate) use self::implicit::Root;
 pub(crate) use self::pattern::Pattern;
@@ -83,6 +87,7 @@ pub struct Schema {
     pub(crate) kind: Option<Type>,
     pub(crate) nullable: bool,
     pub(crate) default: Option<Value>,
+    /// In the order of [`Self::sort_entries`].
     pub(crate) allowed: Vec<Value>,
     pub(crate) format: Option<String>,
     pub(crate) pattern: Option<Pattern>,
@@ -204,6 +209,27 @@ impl Schema {
             .chain(self.items.as_deref_mut())
     }
 
+    /// Orders the entries of every enum, so that equal enums compare equal and an entry is quickly found.
+    pub(crate) fn sort_entries(&mut self) {
+        self.sort_own_entries();
+        self.children_mut().for_each(Schema::sort_entries);
+    }
+
+    fn sort_own_entries(&mut self) {
+        self.allowed.sort_by(|left, right| {
+            let by_text = || left.to_string().cmp(&right.to_string());
+            entry_key(left).cmp(&entry_key(right)).then_with(by_text)
+        });
+    }
+
+    /// Whether the enum has this very entry.
+    pub(crate) fn lists(&self, value: &Value) -> bool {
+        match entry_key(value) {
+            (None, None) => self.allowed.contains(value),
+            key => self.allowed.binary_search_by_key(&key, entry_key).is_ok(),
+        }
+    }
+
     /// This schema as it acts on an object that passes through storage: it prunes and defaults only.
     pub(crate) fn shape(&self) -> Schema {
         let boxed = |schema: &Schema| Box::new(schema.shape());
@@ -226,6 +252,26 @@ impl Schema {
             ..Schema::default()
         }
     }
+}
+
+fn entry_key(entry: &Value) -> (Option<&str>, Option<i64>) {
+    (entry.as_str(), entry.as_i64())
+}
+
+/// The start of `text`, for a message.
+pub(crate) fn shortened(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// The first of `values`, for a message.
+pub(crate) fn listed<'a>(mut values: impl Iterator<Item = &'a Value>) -> String {
+    let shown = values.by_ref().take(20);
+    let shown: Vec<_> = shown.map(|it| shortened(&it.to_string(), 80)).collect();
+    let more = if values.next().is_some() { ", ..." } else { "" };
+    shown.join(", ") + more
 }
 
 /// A step from a schema to one of the schemas in it.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::structural::{Place, Refusal};
-use super::{Additional, Child, Limit, ListType, Pattern, Rule, Schema, Size, Type};
+use super::{Additional, Budget, Child, Limit, ListType, Pattern, Rule, Schema, Size, Type};
 use crate::object::Object;
 
 /// Reads schemas and collects what the API server would refuse in them.
@@ -13,6 +13,7 @@ use crate::object::Object;
 pub(super) struct Reader {
     pub path: String,
     pub refusals: Vec<Refusal>,
+    pub budget: Budget,
 }
 
 impl Reader {
@@ -85,6 +86,7 @@ impl Reader {
                     schema.not = Some(Box::new(self.read(value, Place::Branch)));
                     Some(())
                 }
+                "x-kubernetes-validations" => self.rules(value).map(|rules| schema.rules = rules),
                 _ => read_keyword(&mut schema, keyword, value, keywords),
             };
             if read.is_none() {
@@ -105,6 +107,11 @@ impl Reader {
         let schema = self.read(source, place);
         self.path.truncate(parent);
         schema
+    }
+
+    fn rules(&self, entries: &Value) -> Option<Vec<Arc<Rule>>> {
+        let read = |entry| Rule::new(entry, &self.budget).map(Arc::new);
+        entries.as_array()?.iter().map(read).collect()
     }
 
     fn branches(&mut self, value: &Value) -> Option<Vec<Schema>> {
@@ -174,7 +181,7 @@ fn read_keyword(
         "default" => schema.default = Some(value.clone()),
         "enum" => {
             schema.allowed = value.as_array()?.clone();
-            schema.allowed.sort_by_cached_key(Value::to_string);
+            schema.sort_own_entries();
         }
         "format" => schema.format = text()?.map(|name| name.replace('-', "")),
         "pattern" => schema.pattern = text()?.map(Pattern::new),
@@ -211,14 +218,6 @@ fn read_keyword(
                         .unwrap_or_default(),
                 ),
                 _ => return None,
-            }
-        }
-        "x-kubernetes-validations" => {
-            for rule in value.as_array()? {
-                schema.rules.push(Arc::new(Rule::new(
-                    rule["rule"].as_str()?,
-                    rule["optionalOldSelf"] == true,
-                )));
             }
         }
         _ => {}

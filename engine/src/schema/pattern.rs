@@ -1,12 +1,16 @@
 //! Regular expressions in Go's dialect, translated to the `regex` crate's.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::Arc;
 
-use regex::Regex;
+use regex_automata::meta::Regex;
 
-const REMEMBERED: usize = 128;
+use super::cache::Cache;
+
+/// The most that the automaton of one pattern may take.
+pub(crate) const MAX_AUTOMATON_BYTES: usize = 1 << 20;
+/// Go's limit on a count, and on the product of nested counts.
+const MAX_COUNT: u64 = 1000;
 
 /// Why a pattern can't be used.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,7 +30,6 @@ pub(crate) struct Pattern(Arc<Compiled>);
 struct Compiled {
     source: String,
     translated: Result<String, PatternError>,
-    regex: OnceLock<Option<Regex>>,
 }
 
 impl PartialEq for Pattern {
@@ -36,28 +39,19 @@ impl PartialEq for Pattern {
 }
 
 impl Pattern {
-    /// Schemas repeat a few patterns hundreds of times, so recent ones are shared.
     pub fn new(source: &str) -> Self {
-        static RECENT: Mutex<BTreeMap<String, Pattern>> = Mutex::new(BTreeMap::new());
-        let mut recent = RECENT.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(pattern) = recent.get(source) {
-            return pattern.clone();
-        }
-        if recent.len() >= REMEMBERED {
-            recent.clear();
-        }
-        let translated = Translator {
-            rest: source,
-            out: String::new(),
-        }
-        .run();
-        let pattern = Self(Arc::new(Compiled {
-            source: source.to_owned(),
-            translated,
-            regex: OnceLock::new(),
-        }));
-        recent.insert(source.to_owned(), pattern.clone());
-        pattern
+        static RECENT: Cache<Pattern> = Cache::new(1 << 20);
+        RECENT.get(source, || {
+            let translator = Translator {
+                rest: source,
+                out: String::new(),
+            };
+            let compiled = Compiled {
+                source: source.to_owned(),
+                translated: translator.run(),
+            };
+            (Self(Arc::new(compiled)), 256 + 8 * source.len())
+        })
     }
 
     /// A pattern for `text` itself, between `before` and `after`, which are anchors or empty.
@@ -76,11 +70,32 @@ impl Pattern {
         self.0.translated.as_deref().map_err(Clone::clone)
     }
 
-    pub fn regex(&self) -> Option<&Regex> {
-        self.0
-            .regex
-            .get_or_init(|| Regex::new(self.translated().ok()?).ok())
-            .as_ref()
+    /// Only the cache holds automata, so that no number of patterns can fill the memory.
+    fn regex(&self) -> Option<Arc<Regex>> {
+        /// What a regex may gather while it runs.
+        const SCRATCH_BYTES: usize = 32 << 10;
+        static RECENT: Cache<Option<Arc<Regex>>> = Cache::new(12 << 20);
+        let translated = self.translated().ok()?;
+        RECENT.get(self.source(), || {
+            let config = Regex::config()
+                .nfa_size_limit(Some(MAX_AUTOMATON_BYTES))
+                .hybrid_cache_capacity(SCRATCH_BYTES)
+                .onepass(false)
+                .backtrack(false)
+                .dfa(false);
+            let is_short = translated.len() < MAX_AUTOMATON_BYTES >> 4;
+            let regex = is_short
+                .then(|| Regex::builder().configure(config).build(translated).ok())
+                .flatten();
+            let bytes = regex.as_ref().map_or(0, Regex::memory_usage);
+            (regex.map(Arc::new), bytes + SCRATCH_BYTES)
+        })
+    }
+
+    /// The first match in `text`, which is empty if there is none, or `None` if the pattern can't be run.
+    pub fn find<'t>(&self, text: &'t str) -> Option<&'t str> {
+        let found = self.regex()?.find(text);
+        text.get(found.map_or(0..0, |found| found.range()))
     }
 
     /// Whether the pattern occurs in `text`, or `None` if it can't be run.
@@ -137,14 +152,22 @@ impl<'a> Translator<'a> {
     }
 
     fn run(mut self) -> Result<String, PatternError> {
-        let (mut operand, mut depth) = (Operand::Missing, 0_usize);
+        let mut operand = Operand::Missing;
+        // How often the last operand repeats its innermost part, and the most that any does in each open group.
+        let mut copies = 1;
+        let mut groups = vec![1];
         while let Some(letter) = self.next() {
-            if let Some(repetition) = self.repetition(letter)? {
+            if let Some((repetition, count)) = self.repetition(letter)? {
                 match operand {
                     Operand::Missing => return Err(Invalid("a repetition has nothing to repeat")),
                     Operand::Repeated => return Err(Invalid("a repetition is repeated")),
                     Operand::Present => operand = Operand::Repeated,
                 }
+                copies *= count.max(1);
+                if copies > MAX_COUNT {
+                    return Err(Invalid("nested counts multiply to more than 1000"));
+                }
+                groups.iter_mut().for_each(|most| *most = copies.max(*most));
                 self.out += &repetition;
                 if self.eat("?") {
                     self.out.push('?');
@@ -156,12 +179,13 @@ impl<'a> Translator<'a> {
             } else {
                 Operand::Present
             };
+            copies = 1;
             match letter {
-                '(' => depth += usize::from(self.group()?),
+                '(' if groups.len() > MAX_COUNT as usize => return Err(Unsupported),
+                '(' => groups.extend(self.group()?.then_some(1)),
+                ')' if groups.len() == 1 => return Err(Invalid("a `)` closes nothing")),
                 ')' => {
-                    depth = depth
-                        .checked_sub(1)
-                        .ok_or(Invalid("a `)` closes nothing"))?;
+                    copies = groups.pop().unwrap_or(1);
                     self.out.push(')');
                 }
                 '[' => self.class()?,
@@ -170,17 +194,17 @@ impl<'a> Translator<'a> {
                 _ => push_literal(&mut self.out, letter),
             }
         }
-        if depth == 0 {
+        if groups.len() == 1 {
             Ok(self.out)
         } else {
             Err(Invalid("a `(` is not closed"))
         }
     }
 
-    /// In Go, a `{` that starts no well-formed count is a plain character.
-    fn repetition(&mut self, letter: char) -> Result<Option<String>, PatternError> {
+    /// The operator and its largest count. In Go, a `{` that starts no well-formed count is a plain character.
+    fn repetition(&mut self, letter: char) -> Result<Option<(String, u64)>, PatternError> {
         if matches!(letter, '*' | '+' | '?') {
-            return Ok(Some(letter.to_string()));
+            return Ok(Some((letter.to_string(), 1)));
         }
         let length = self
             .rest
@@ -206,11 +230,11 @@ impl<'a> Translator<'a> {
         let (Some(min), Some(max), Some(after)) = (min, max, after.strip_prefix('}')) else {
             return Ok(None);
         };
-        if min > max || max > 1000 {
+        if min > max || max > MAX_COUNT {
             return Err(Invalid("a count is reversed or above 1000"));
         }
         self.rest = after;
-        Ok(Some(format!("{{{body}}}")))
+        Ok(Some((format!("{{{body}}}"), max)))
     }
 
     /// Returns whether a group was opened: `(?i)` only sets flags.

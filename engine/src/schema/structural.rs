@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::parse::Reader;
 use super::pattern::PatternError;
 use super::validate::Check;
-use super::{Additional, Child, ListType, Outcome, Schema, Type};
+use super::{Additional, Budget, Child, ListType, Outcome, Schema, Type, cel};
 use crate::object::Object;
 
 /// A reason for which the API server won't take a CRD.
@@ -15,6 +15,10 @@ pub(crate) struct Refusal {
     pub reason: String,
     /// False where only the API server can tell.
     pub certain: bool,
+    /// The CEL that it is about, in full.
+    pub expression: String,
+    /// The estimated cost, or what the cost grows with.
+    pub cost: f64,
 }
 
 impl Refusal {
@@ -23,7 +27,26 @@ impl Refusal {
             path: path.to_owned(),
             reason: reason.into(),
             certain: true,
+            expression: String::new(),
+            cost: 0.0,
         }
+    }
+
+    pub fn doubtful(path: &str, reason: impl Into<String>, cost: f64) -> Self {
+        Self {
+            certain: false,
+            cost,
+            ..Self::certain(path, reason)
+        }
+    }
+
+    /// Whether an API server that has let `other` pass will let this pass too.
+    pub fn is_no_worse_than(&self, other: &Self) -> bool {
+        let is_same = match self.expression.as_str() {
+            "" => self.reason == other.reason,
+            expression => expression == other.expression && self.certain == other.certain,
+        };
+        self.path == other.path && is_same && self.cost <= other.cost
     }
 }
 
@@ -87,6 +110,10 @@ impl Reader {
         if place != Place::Branch {
             self.check_type(schema, source, place);
             self.check_list(schema, source);
+            for entry in source.list(&["x-kubernetes-validations"]) {
+                let faults = cel::faults_of_entry(entry, schema);
+                faults.into_iter().for_each(|reason| self.refuse(reason));
+            }
             if place == Place::Root {
                 self.check_root(schema);
             }
@@ -225,6 +252,13 @@ impl Reader {
             ),
             (schema.nullable, "the root can't be nullable"),
             (
+                ["apiVersion", "kind", "metadata"]
+                    .iter()
+                    .filter_map(|name| schema.properties.get(*name))
+                    .any(has_default),
+                "apiVersion, kind and metadata can't have defaults",
+            ),
+            (
                 restricts_metadata,
                 "of metadata, only name and generateName can be restricted",
             ),
@@ -252,10 +286,21 @@ impl Reader {
     }
 }
 
+fn has_default(schema: &Schema) -> bool {
+    schema.default.is_some() || schema.children().any(|(_, below)| has_default(below))
+}
+
 /// Every default must survive pruning and be valid as it is written. The API server checks neither the defaults of
 /// maps' values nor that items differ.
-pub(super) fn check_defaults(schema: &Schema, path: &mut String, refusals: &mut Vec<Refusal>) {
-    if let Some(default) = &schema.default {
+pub(super) fn check_defaults(
+    schema: &Schema,
+    budget: &Budget,
+    path: &mut String,
+    refusals: &mut Vec<Refusal>,
+) {
+    if let Some(default) = &schema.default
+        && budget.spend(0)
+    {
         if schema.prune(&mut default.clone()) {
             refusals.push(Refusal::certain(
                 path,
@@ -271,20 +316,22 @@ pub(super) fn check_defaults(schema: &Schema, path: &mut String, refusals: &mut 
             ));
         } else if issues
             .iter()
-            .any(|issue| matches!(issue.check, Check::Rule(_)))
+            .any(|issue| issue.outcome == Outcome::Unchecked)
         {
-            let refusal = Refusal::certain(path, "a rule can't be evaluated on the default");
-            refusals.push(Refusal {
-                certain: false,
-                ..refusal
-            });
+            let reason = format!(
+                "the default {} can't be checked here",
+                super::listed([default].into_iter())
+            );
+            refusals.push(Refusal::doubtful(path, reason, 0.0));
         }
     }
     for (child, below) in schema
         .children()
         .filter(|(child, _)| !matches!(child, Child::Value))
     {
-        with_child(path, child, |path| check_defaults(below, path, refusals));
+        with_child(path, child, |path| {
+            check_defaults(below, budget, path, refusals)
+        });
     }
 }
 

@@ -5,8 +5,9 @@ use std::fmt;
 
 use serde_json::{Map, Number, Value};
 
+use super::cel::Subject;
 use super::format::Format;
-use super::{Additional, Limit, ListType, Pattern, Rule, Schema, Size, Type};
+use super::{Additional, Limit, ListType, Pattern, Rule, Schema, Size, Type, listed, shortened};
 use crate::path::{Path, Trail};
 
 /// How a check ended, from best to worst.
@@ -66,16 +67,15 @@ impl fmt::Display for Check<'_> {
                 "must be of type {}",
                 format!("{kind:?}").to_lowercase()
             ),
-            Self::Enum(values) => {
-                let values: Vec<_> = values.iter().map(Value::to_string).collect();
-                write!(out, "must be one of {}", values.join(", "))
-            }
+            Self::Enum(values) => write!(out, "must be one of {}", listed(values.iter())),
             Self::Minimum(limit) => write!(out, "must be >{} {}", or_equal(limit), limit.value),
             Self::Maximum(limit) => write!(out, "must be <{} {}", or_equal(limit), limit.value),
             Self::MultipleOf(factor) => write!(out, "must be a multiple of {factor}"),
             Self::AtLeast(count, unit) => write!(out, "must have {count} or more {unit}"),
             Self::AtMost(count, unit) => write!(out, "must have {count} or fewer {unit}"),
-            Self::Pattern(pattern) => write!(out, "must match {}", pattern.source()),
+            Self::Pattern(pattern) => {
+                write!(out, "must match {}", shortened(pattern.source(), 300))
+            }
             Self::Format(name) => write!(out, "must have the format {name}"),
             Self::Required => write!(out, "must be set"),
             Self::Forbidden => write!(out, "must not be set"),
@@ -84,7 +84,7 @@ impl fmt::Display for Check<'_> {
             }
             Self::Unique(_) => write!(out, "must not repeat an item"),
             Self::Branches(keyword) => write!(out, "must satisfy `{keyword}`"),
-            Self::Rule(rule) => write!(out, "must satisfy the rule {}", rule.source()),
+            Self::Rule(rule) => write!(out, "must satisfy {rule}"),
         }
     }
 }
@@ -142,14 +142,10 @@ fn is_whole(number: f64) -> bool {
 }
 
 /// The API server converts a value to the type of the enum entry first, so 1.5 passes for 1.
-fn is_entry(entry: &Value, value: &Value) -> bool {
-    match (entry.as_i64(), value) {
-        (_, Value::Null) => false,
-        (Some(whole), Value::Number(number)) if !number.is_i64() => {
-            number.as_f64().map(|it| it as i64) == Some(whole)
-        }
-        _ => entry == value,
-    }
+fn is_entry(schema: &Schema, value: &Value) -> bool {
+    let cut = value.as_f64().filter(|_| !value.is_i64());
+    !value.is_null()
+        && (schema.lists(value) || cut.is_some_and(|it| schema.lists(&(it as i64).into())))
 }
 
 struct Issues<'s>(Vec<Issue<'s>>);
@@ -176,11 +172,7 @@ impl<'s> Issues<'s> {
             return self.check(at, Check::Type(kind), false);
         }
         if !schema.allowed.is_empty() {
-            self.check(
-                at,
-                Check::Enum(&schema.allowed),
-                schema.allowed.iter().any(|entry| is_entry(entry, value)),
-            );
+            self.check(at, Check::Enum(&schema.allowed), is_entry(schema, value));
         }
         match value {
             Value::Null => return,
@@ -191,8 +183,9 @@ impl<'s> Issues<'s> {
             Value::Object(fields) => self.object(schema, fields, at),
         }
         self.branches(schema, value, at);
+        let subject = Subject::new(schema, value);
         for rule in schema.rules.iter().filter(|rule| rule.runs_on_create()) {
-            self.check(at, Check::Rule(rule), rule.holds(schema, value));
+            self.check(at, Check::Rule(rule), subject.passes(rule));
         }
     }
 

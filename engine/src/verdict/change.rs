@@ -1,50 +1,32 @@
 //! The findings of a CRD change, for every possible object.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::harm::{Damage, Trial, acceptance};
-use super::probe::{Gap, Interest, explore};
-use super::{loss, notes};
+use super::evidence::Evidence;
+use super::harm::{Damage, Trial};
+use super::probe::{Found, Interest, explore};
+use super::proofs::Proofs;
+use super::{loss, notes, whole};
 use crate::crd::{Crd, Created, Version};
 use crate::object::{remove, set};
 use crate::path::Path;
 use crate::report::{Finding, Findings, rules};
-use crate::schema::{Outcome, Refusal, Schema};
+use crate::schema::{Budget, Check, Issue, Outcome, Schema, listed};
 
 /// `stored` names the versions that objects in etcd may have.
-pub(super) fn findings(old: &Crd, new: &Crd, stored: &[String]) -> Vec<Finding> {
-    let mut findings = Findings::default();
-    for (version, refusal) in refusals(old, new, stored) {
-        let finding = if refusal.certain {
-            let witness = old
-                .version_to_read()
-                .and_then(|name| old.version(name))
-                .and_then(sample);
-            Finding::new(
-                &rules::REFUSED_CRD,
-                format!("the API server refuses this CRD: {}", refusal.reason),
-            )
-            .shown_by(witness)
-        } else {
-            Finding::new(
-                &rules::MAY_BE_REFUSED,
-                format!("the API server may refuse this CRD: {}", refusal.reason),
-            )
-        };
-        findings.add(
-            finding
-                .about(&old.name)
-                .at(version.as_deref(), &refusal.path),
-        );
-    }
-    // Under a CRD that can't be installed, nothing else happens to any object.
-    if findings.iter().any(|finding| finding.effect.is_some()) {
-        return findings.into();
-    }
-    for was in old.versions.iter().filter(|version| version.served) {
-        let found = match new.served(&was.name) {
+pub(super) fn findings(old: &Crd, new: &Crd, stored: &[String], budget: &Budget) -> Vec<Finding> {
+    let mut found = whole::refusals(old, new, stored, budget);
+    let is_refused = found.iter().any(|finding| finding.effect.is_some());
+    let is_same =
+        old.converts_by_webhook == new.converts_by_webhook && old.versions == new.versions;
+    let served = old
+        .versions
+        .iter()
+        .filter(|version| version.served && !is_same);
+    for was in served.take_while(|_| budget.spend(old.versions.len())) {
+        let mut of_version = match new.served(&was.name) {
             Some(is) => Change {
                 old,
                 new,
@@ -53,15 +35,24 @@ pub(super) fn findings(old: &Crd, new: &Crd, stored: &[String]) -> Vec<Finding> 
                 stored,
                 converted: false,
             }
-            .findings(),
-            None => vec![unserved(&was.name).shown_by(sample(was))],
+            .findings(budget),
+            None => vec![whole::unserved(&was.name).shown_by(whole::sample(was, budget))],
         };
-        let found = found.into_iter().chain(left_behind(old, new, was));
-        for mut finding in found {
+        of_version.extend(left_behind(old, new, was, budget));
+        for finding in &mut of_version {
             finding.version = Some(was.name.clone());
-            findings.add(finding.about(&old.name));
         }
+        found.append(&mut of_version);
     }
+    if let Some(cause) = budget.exhausted().filter(|_| !is_same) {
+        found.push(Finding::new(
+            &rules::UNKNOWN,
+            format!("not all of it was compared: {cause}"),
+        ));
+    }
+    // What is refused in a CRD can't be evaluated either.
+    found.retain(|finding| !(is_refused && finding.is(&rules::UNKNOWN)));
+    let mut findings: Findings = found.into_iter().map(|it| it.about(&old.name)).collect();
     for (stored, shown) in loss::unconverted(old, new) {
         let message = format!("objects stored at {stored} are no longer converted for it");
         findings.add(
@@ -79,7 +70,7 @@ pub(super) fn findings(old: &Crd, new: &Crd, stored: &[String]) -> Vec<Finding> 
 }
 
 /// What objects lose that are still stored at an earlier storage version. No create makes one, so there is no witness.
-fn left_behind(old: &Crd, new: &Crd, was: &Version) -> Vec<Finding> {
+fn left_behind(old: &Crd, new: &Crd, was: &Version, budget: &Budget) -> Vec<Finding> {
     let earlier = old
         .stored_versions
         .iter()
@@ -88,10 +79,13 @@ fn left_behind(old: &Crd, new: &Crd, was: &Version) -> Vec<Finding> {
     let mut found = Vec::new();
     for stored in earlier.filter(|_| !old.converts_by_webhook) {
         let passed = [new.version(&stored.name), new.served(&was.name)];
-        for mut probe in passed
+        let searches = passed
             .into_iter()
             .flatten()
-            .flat_map(|it| explore(&stored.schema, &it.schema.shape(), &Interest::default()).0)
+            .map(|it| passing(&stored.schema, it, budget));
+        for mut probe in searches
+            .flat_map(|found| found.probes)
+            .map(|probe| probe.value)
         {
             set(&mut probe, &["apiVersion"], old.api_version(&was.name));
             found.extend(
@@ -108,49 +102,22 @@ fn left_behind(old: &Crd, new: &Crd, was: &Version) -> Vec<Finding> {
     found
 }
 
-pub(super) fn unserved(version: &str) -> Finding {
-    Finding::new(
-        &rules::UNSERVED,
-        format!("version {version} is no longer served"),
-    )
+/// Searches what `source` holds and storage at `passed` prunes or defaults.
+fn passing(source: &Schema, passed: &Version, budget: &Budget) -> Found {
+    if budget.exhausted().is_some() {
+        return Found::default();
+    }
+    let shape = passed.schema.shape();
+    search(source, &shape, &Interest::default(), &Proofs::new(budget))
 }
 
-/// The API server tolerates on update what the CRD had before.
-fn refusals(old: &Crd, new: &Crd, stored: &[String]) -> Vec<(Option<String>, Refusal)> {
-    let mut refusals: Vec<_> = new
-        .refusals
-        .iter()
-        .filter(|refusal| !old.refusals.contains(refusal))
-        .cloned()
-        .collect();
-    for (changed, what) in [
-        (old.namespaced != new.namespaced, "scope"),
-        (old.kind != new.kind, "kind"),
-        (old.name != new.name, "name"),
-    ] {
-        refusals.extend(changed.then(|| {
-            (
-                None,
-                Refusal::certain("", format!("its {what} can't change")),
-            )
-        }));
+/// What is proved harmless is not searched.
+fn search(old: &Schema, new: &Schema, interest: &Interest, proofs: &Proofs<'_>) -> Found {
+    if interest.is_empty() && proofs.is_harmless(old, new) {
+        Found::default()
+    } else {
+        explore(old, new, interest, proofs)
     }
-    for version in stored
-        .iter()
-        .filter(|version| new.version(version).is_none())
-    {
-        let reason = format!("it drops version {version}, at which objects may be stored");
-        refusals.push((Some(version.clone()), Refusal::certain("", reason)));
-    }
-    refusals
-}
-
-/// A small object that `version` accepts.
-fn sample(version: &Version) -> Option<Value> {
-    explore(&version.schema, &version.schema, &Interest::default())
-        .0
-        .into_iter()
-        .next()
 }
 
 /// The change as a client of one version meets it.
@@ -170,11 +137,21 @@ pub(super) struct Effect {
     pub path: Path,
     pub damage: Damage,
     pub inherited: bool,
+    /// For a made-up object that reads back differently: the value before, and the one after.
+    pub values: Option<[Option<Value>; 2]>,
+}
+
+/// What came of one object.
+pub(super) struct Tried<'c> {
+    /// Those under the old CRD.
+    pub issues: Vec<Issue<'c>>,
+    pub effects: Vec<Effect>,
 }
 
 impl Change<'_> {
     /// Whether the old CRD takes `sent`, and what the new one does to it, stored or created again.
-    pub fn try_object(&self, sent: &Value, drops_status: bool) -> (Outcome, Vec<Effect>) {
+    /// With `proofs`, it is a made-up object that stands for others.
+    pub fn try_object(&self, sent: &Value, proofs: Option<&Proofs<'_>>) -> Tried<'_> {
         let mut before = self.old.create(self.was, sent.clone());
         if self.converted {
             before.object = sent.clone();
@@ -183,7 +160,7 @@ impl Change<'_> {
                 .retain(|issue| issue.outcome != Outcome::Failed);
         }
         let mut created = sent.clone();
-        if drops_status {
+        if proofs.is_some() && self.drops_status() {
             remove(&mut created, &["status"]);
         }
         let mut afters = vec![self.new.create(self.is, created)];
@@ -203,15 +180,23 @@ impl Change<'_> {
                 sent,
                 before: &before,
                 after,
+                proofs,
             };
-            effects.extend(trial.harms().into_iter().map(|harm| Effect {
-                spelled: trial.spell(&harm.path),
-                path: harm.path,
-                damage: harm.damage,
-                inherited: harm.inherited,
+            effects.extend(trial.harms().into_iter().map(|harm| {
+                Effect {
+                    spelled: trial.spell(&harm.path),
+                    values: (proofs.is_some() && harm.damage == Damage::Changed)
+                        .then(|| [&before, after].map(|it| harm.path.find(&it.object).cloned())),
+                    path: harm.path,
+                    damage: harm.damage,
+                    inherited: harm.inherited,
+                }
             }));
         }
-        (acceptance(&before.issues), effects)
+        Tried {
+            issues: before.issues,
+            effects,
+        }
     }
 
     /// The new CRD's other versions, through which an object passes on its way from etcd.
@@ -229,97 +214,83 @@ impl Change<'_> {
         self.is.has_status && !self.was.has_status
     }
 
-    fn probes(&self) -> (Vec<Value>, Vec<Gap>) {
-        let mut searches = Vec::new();
-        if self.was.schema != self.is.schema || self.drops_status() {
-            let interest = if self.drops_status() {
-                Interest::in_field("status")
-            } else {
-                Interest::default()
-            };
-            searches.push(explore(&self.was.schema, &self.is.schema, &interest));
-        }
+    fn searches(&self, proofs: &Proofs<'_>) -> Vec<Found> {
+        let interest = if self.drops_status() {
+            Interest::in_field("status")
+        } else {
+            Interest::default()
+        };
+        let mut searches = vec![search(&self.was.schema, &self.is.schema, &interest, proofs)];
         if !self.new.converts_by_webhook {
             // Without conversion, storage prunes and defaults each object by its own schema.
             let old_storage = self.old.storage().filter(|it| it.name != self.was.name);
-            for passed in self.stored_versions().chain(old_storage.map(|_| self.is)) {
-                let shape = passed.schema.shape();
+            let is_same_way = |passed: &&Version| {
+                let is_unchanged = |is: &Version| self.old.version(&is.name) == Some(is);
+                !self.old.converts_by_webhook
+                    && passed.storage
+                    && is_unchanged(passed)
+                    && is_unchanged(self.is)
+            };
+            let passed = self.stored_versions().chain(old_storage.map(|_| self.is));
+            for passed in passed.filter(|it| !is_same_way(it)) {
                 for source in std::iter::once(self.was).chain(old_storage) {
-                    searches.push((
-                        explore(&source.schema, &shape, &Interest::default()).0,
-                        Vec::new(),
-                    ));
+                    searches.push(passing(&source.schema, passed, proofs.budget));
                 }
             }
         }
-        let (probes, gaps): (Vec<_>, Vec<_>) = searches.into_iter().unzip();
-        (
-            probes.into_iter().flatten().collect(),
-            gaps.into_iter().flatten().collect(),
-        )
+        searches
     }
 
-    fn findings(&self) -> Vec<Finding> {
-        let (probes, gaps) = self.probes();
-        let mut proved = Findings::default();
-        let mut suspected = BTreeMap::new();
-        for mut probe in probes {
-            set(
-                &mut probe,
-                &["apiVersion"],
-                json!(self.old.api_version(&self.was.name)),
-            );
-            let (accepted, effects) = self.try_object(&probe, self.drops_status());
-            for effect in effects
-                .into_iter()
-                .filter(|effect| accepted != Outcome::Failed && !effect.inherited)
-            {
-                match (self.finding(&effect), &effect.damage) {
-                    (_, Damage::Defaulted) => {}
-                    (finding, _) if accepted == Outcome::Held && finding.effect.is_some() => {
-                        proved.add(finding.shown_by(Some(probe.clone())));
-                    }
-                    (finding, _) => {
-                        suspected
-                            .entry((effect.spelled, self.demand(&effect.damage)))
-                            .or_insert(finding.message);
-                    }
-                }
+    fn findings(&self, budget: &Budget) -> Vec<Finding> {
+        let proofs = Proofs::new(budget);
+        let mut evidence = Evidence::default();
+        for Found { probes, gaps } in self.searches(&proofs) {
+            for probe in probes.into_iter().take_while(|_| budget.spend(0)) {
+                self.weigh(probe.value, probe.valid, &proofs, &mut evidence);
+            }
+            evidence
+                .gaps
+                .extend(gaps.into_iter().map(|gap| (gap.path, gap.reason)));
+        }
+        let mut findings = evidence.into_findings();
+        findings.extend(whole::status_removed(self.was, self.is, budget));
+        findings.extend(self.unknown_conversion());
+        findings.extend(notes::about_version(self.was, self.is));
+        findings
+    }
+
+    /// A probe that is not `exact` stands for values that a condition may take although it refuses the probe.
+    fn weigh(&self, mut probe: Value, exact: bool, proofs: &Proofs<'_>, evidence: &mut Evidence) {
+        set(
+            &mut probe,
+            &["apiVersion"],
+            self.old.api_version(&self.was.name),
+        );
+        let Tried { issues, effects } = self.try_object(&probe, Some(proofs));
+        let is_final = |issue: &Issue<'_>| match issue.check {
+            Check::Rule(rule) => exact && rule.is_decidable(),
+            Check::Branches(_) => exact,
+            _ => true,
+        };
+        if issues
+            .iter()
+            .any(|it| it.outcome == Outcome::Failed && is_final(it))
+        {
+            return;
+        }
+        let is_valid = issues.iter().all(|it| it.outcome == Outcome::Held);
+        for effect in effects
+            .into_iter()
+            .filter(|it| !it.inherited && it.damage != Damage::Defaulted)
+        {
+            let finding = self.finding(&effect);
+            let harm = (effect.spelled, self.demand(&effect.damage));
+            if !is_valid || finding.effect.is_none() {
+                evidence.suspected.insert(harm);
+            } else if let Entry::Vacant(entry) = evidence.proved.entry(harm) {
+                entry.insert(finding.shown_by(whole::kept(Some(&probe), proofs.budget)));
             }
         }
-        let is_proved = |path: &str, demand: &str| {
-            proved
-                .iter()
-                .any(|it| it.path() == path && it.message.contains(demand))
-        };
-        let is_proved_below = |path: &str| proved.iter().any(|it| it.path().starts_with(path));
-        let suspected = suspected
-            .into_iter()
-            .filter(|((path, demand), _)| !is_proved(path, demand));
-        let mut unknown: Vec<_> = suspected
-            .map(|((path, _), message)| {
-                (
-                    path,
-                    format!("neither a proof nor a witness was found: {message}"),
-                )
-            })
-            .collect();
-        let gaps = gaps.into_iter().filter(|gap| !is_proved_below(&gap.path));
-        unknown.extend(gaps.map(|gap| {
-            (
-                gap.path,
-                format!("not every value could be tried: {}", gap.reason),
-            )
-        }));
-
-        proved.extend(
-            unknown
-                .into_iter()
-                .map(|(path, message)| Finding::new(&rules::UNKNOWN, message).at(None, &path)),
-        );
-        proved.extend(self.unknown_conversion());
-        proved.extend(notes::about_version(self.was, self.is));
-        proved.into()
     }
 
     fn unknown_conversion(&self) -> Option<Finding> {
@@ -342,7 +313,7 @@ impl Change<'_> {
                 demand.clone()
             }
             Damage::Pruned => "is dropped".to_owned(),
-            Damage::Changed => "reads back with another value, or loses its default".to_owned(),
+            Damage::Changed => "reads back with another value".to_owned(),
             Damage::Defaulted => "gets a default".to_owned(),
         }
     }
@@ -368,7 +339,7 @@ impl Change<'_> {
                 format!("now {demand}{}", self.dropped_entries(effect)),
             ),
             (Damage::Pruned, _) => (&rules::PRUNED, self.pruned(effect)),
-            (Damage::Changed, _) => (&rules::CHANGED, demand),
+            (Damage::Changed, _) => (&rules::CHANGED, demand + &values(effect)),
             (Damage::Defaulted, _) => (&rules::FIRST_DEFAULT, demand),
         };
         Finding::new(rule, message).at(None, &effect.spelled)
@@ -393,15 +364,24 @@ impl Change<'_> {
         ) else {
             return String::new();
         };
-        let dropped = was
-            .allowed
-            .iter()
-            .filter(|entry| !is.allowed.is_empty() && !is.allowed.contains(entry));
-        let dropped: Vec<_> = dropped.map(Value::to_string).collect();
+        let is_dropped = |entry: &&Value| !is.allowed.is_empty() && !is.lists(entry);
+        let dropped = listed(was.allowed.iter().filter(is_dropped));
         if dropped.is_empty() {
             String::new()
         } else {
-            format!(" (no longer {})", dropped.join(", "))
+            format!(" (no longer {dropped})")
         }
+    }
+}
+
+fn values(effect: &Effect) -> String {
+    match &effect.values {
+        Some([before, None]) => format!(": it loses its default {}", listed(before.iter())),
+        Some([before, after]) => format!(
+            ": {} becomes {}",
+            listed(before.iter()),
+            listed(after.iter())
+        ),
+        None => String::new(),
     }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::proofs::Proofs;
 use crate::crd::Created;
 use crate::path::{Path, Step, Trail};
 use crate::schema::cel::{Reach, Use};
@@ -37,6 +38,8 @@ pub(super) struct Trial<'a> {
     pub sent: &'a Value,
     pub before: &'a Created<'a>,
     pub after: &'a Created<'a>,
+    /// Set if the value stands for others, so that only a proof settles a rule.
+    pub proofs: Option<&'a Proofs<'a>>,
 }
 
 impl Trial<'_> {
@@ -73,6 +76,17 @@ impl Trial<'_> {
             issue.path.find(&self.after.object),
         );
         let inherited = match issue.check {
+            Check::Rule(rule) if let Some(proofs) = self.proofs => {
+                let nodes = self.old.at(&issue.path).zip(self.new.at(&issue.path));
+                let was_valid = self
+                    .before
+                    .issues
+                    .iter()
+                    .all(|it| it.outcome == Outcome::Held);
+                before.is_some_and(|it| !it.is_null())
+                    && !(was_valid && issue.outcome == Outcome::Failed)
+                    && nodes.is_some_and(|(old, new)| proofs.implies(old, new, rule))
+            }
             Check::Rule(rule) => {
                 let old_rules = self
                     .old
@@ -132,16 +146,6 @@ impl Trial<'_> {
         }
         spelled
     }
-}
-
-/// Whether the old schema takes the value. `Unchecked` also covers a value refused by a rule that proves
-/// nothing about the other values that it stands for.
-pub(super) fn acceptance(issues: &[Issue<'_>]) -> Outcome {
-    let outcome = |issue: &Issue<'_>| match issue.check {
-        Check::Rule(rule) if !rule.is_decidable() => issue.outcome.min(Outcome::Unchecked),
-        _ => issue.outcome,
-    };
-    issues.iter().map(outcome).max().unwrap_or(Outcome::Held)
 }
 
 fn differences(

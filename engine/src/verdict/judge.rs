@@ -9,6 +9,7 @@ use crate::crd::{Crd, Version};
 use crate::object::{Object, set};
 use crate::report::{Finding, Findings, Severity, Verdict, WayBack, rules};
 use crate::rules::Rules;
+use crate::schema::Budget;
 
 /// What an upgrade would do beyond replacing the CRD.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -25,6 +26,7 @@ pub struct Judge<'a> {
     old: &'a Crd,
     new: &'a Crd,
     conversion: Option<Conversion<'a>>,
+    budget: Budget,
 }
 
 struct Conversion<'a> {
@@ -54,7 +56,8 @@ impl<'a> Judge<'a> {
                     old.version(&route.from_version)?,
                     new.version(&route.to_version)?,
                 );
-                let schema = converter.reshape(&from.schema, &to.schema);
+                let mut schema = converter.reshape(&from.schema, &to.schema);
+                schema.sort_entries();
                 let version = Version {
                     name: to.name.clone(),
                     served: true,
@@ -82,6 +85,15 @@ impl<'a> Judge<'a> {
             old,
             new,
             conversion,
+            budget: Budget::default(),
+        }
+    }
+
+    /// Draws on `budget`, in place of a full one of its own.
+    pub fn within(self, budget: &Budget) -> Self {
+        Self {
+            budget: budget.clone(),
+            ..self
         }
     }
 
@@ -92,7 +104,7 @@ impl<'a> Judge<'a> {
 
     /// What the change can do to any object, as errors, and what is merely worth knowing, as warnings.
     pub fn compare(&self) -> Vec<Finding> {
-        let plain = change::findings(self.old, self.new, &self.old.stored_versions);
+        let plain = change::findings(self.old, self.new, &self.old.stored_versions, &self.budget);
         let Some(Conversion {
             route,
             converter,
@@ -104,7 +116,12 @@ impl<'a> Judge<'a> {
         if Verdict::of(&plain) == Verdict::Compatible {
             return plain;
         }
-        let mut findings = change::findings(converted, self.new, &converted.stored_versions);
+        let mut findings = change::findings(
+            converted,
+            self.new,
+            &converted.stored_versions,
+            &self.budget,
+        );
         for finding in findings
             .iter_mut()
             .filter(|finding| finding.version.as_ref() == Some(&route.to_version))
@@ -157,7 +174,8 @@ impl<'a> Judge<'a> {
                 .stored_versions
                 .extend(kept.cloned().collect::<Vec<_>>());
         }
-        WayBack::of(&Judge::new(&installed, self.old, rules, means).compare())
+        let back = Judge::new(&installed, self.old, rules, means);
+        WayBack::of(&back.within(&self.budget).compare())
     }
 
     /// What objects lose that were read at a served version other than the one that [`Self::examine`] is given.
@@ -189,7 +207,7 @@ impl<'a> Judge<'a> {
         }) = &self.conversion
         else {
             return Examined {
-                findings: objects::examine(self.old, self.new, batch, false),
+                findings: objects::examine(self.old, self.new, batch, false, &self.budget),
                 converted: Vec::new(),
             };
         };
@@ -222,8 +240,8 @@ impl<'a> Judge<'a> {
             }
         }
         let found = [
-            objects::examine(converted, self.new, rewritten, true),
-            objects::examine(converted, self.new, untouched, false),
+            objects::examine(converted, self.new, rewritten, true, &self.budget),
+            objects::examine(converted, self.new, untouched, false, &self.budget),
         ];
         for mut finding in found.into_iter().flatten() {
             finding.version = finding.version.map(|it| {

@@ -54,6 +54,7 @@ pub(crate) fn between(old: &Schema, before: &Value, new: &Schema, after: &Value)
         sent: before,
         before: &was,
         after: &is,
+        proofs: None,
     };
     let lost = trial
         .harms()

@@ -2,7 +2,7 @@
 
 use crate::crd::{Crd, Version};
 use crate::report::{Finding, rules};
-use crate::schema::{ListType, Schema};
+use crate::schema::{ListType, Schema, shortened};
 
 pub(super) fn about_crd(old: &Crd, new: &Crd) -> Vec<Finding> {
     let mut notes = Vec::new();
@@ -42,10 +42,6 @@ pub(super) fn about_crd(old: &Crd, new: &Crd) -> Vec<Finding> {
 pub(super) fn about_version(was: &Version, is: &Version) -> Vec<Finding> {
     let endpoints = [
         (
-            was.has_status && !is.has_status,
-            "the status subresource is removed",
-        ),
-        (
             !was.scale.is_null() && is.scale.is_null(),
             "the scale subresource is removed",
         ),
@@ -72,7 +68,10 @@ pub(super) fn about_version(was: &Version, is: &Version) -> Vec<Finding> {
 fn about_schema(was: Option<&Schema>, is: &Schema, path: &str, notes: &mut Vec<Finding>) {
     let mut note = |rule, message: String| notes.push(Finding::new(rule, message).at(None, path));
     if let (None, Some(default)) = (was.and_then(|was| was.default.as_ref()), &is.default) {
-        note(&rules::FIRST_DEFAULT, format!("gets a default: {default}"));
+        note(
+            &rules::FIRST_DEFAULT,
+            format!("gets a default: {}", shortened(&default.to_string(), 200)),
+        );
     }
     let Some(was) = was.filter(|was| *was != is) else {
         return;
@@ -84,7 +83,7 @@ fn about_schema(was: Option<&Schema>, is: &Schema, path: &str, notes: &mut Vec<F
     {
         note(
             &rules::TRANSITION_RULE,
-            format!("updates must now satisfy {}", rule.source()),
+            format!("updates must now satisfy {rule}"),
         );
     }
     if was.kind == is.kind && (was.list_type != is.list_type || was.atomic_map != is.atomic_map) {

@@ -4,18 +4,34 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::change::{Change, unserved};
+use super::change::Change;
 use super::harm::Damage;
 use super::loss;
+use super::whole::unserved;
 use crate::crd::Crd;
 use crate::object::{Object, remove, set};
 use crate::report::{Finding, Findings, rules};
+use crate::schema::{Budget, Exhausted};
 
 /// Prunes, defaults and validates each object as on create, and names every one that fares worse under `new`.
 /// Objects that were `converted` count as they are: `old` only approximates what a conversion makes.
-pub(super) fn examine(old: &Crd, new: &Crd, objects: Vec<Value>, converted: bool) -> Vec<Finding> {
+pub(super) fn examine(
+    old: &Crd,
+    new: &Crd,
+    objects: Vec<Value>,
+    converted: bool,
+    budget: &Budget,
+) -> Vec<Finding> {
     let mut findings = Findings::default();
     for mut object in objects {
+        if budget.is_cancelled() {
+            let finding = Finding::new(
+                &rules::NOT_CHECKED,
+                format!("was not checked: {}", Exhausted::Time),
+            );
+            findings.add(finding.about(&old.name).hitting(&object.id(), None));
+            continue;
+        }
         let managers = remove(&mut object, &["metadata", "managedFields"]).unwrap_or_default();
         // A manifest may leave the name to the API server.
         if object.name().is_empty() {
@@ -74,7 +90,7 @@ pub(super) fn examine(old: &Crd, new: &Crd, objects: Vec<Value>, converted: bool
                 }
             };
             set(&mut object, &["apiVersion"], old.api_version(version));
-            for effect in change.try_object(&object, false).1 {
+            for effect in change.try_object(&object, None).effects {
                 if !matches!(effect.damage, Damage::Unproved(_)) {
                     add(change.finding(&effect), Some(effect.path.to_string()));
                 }

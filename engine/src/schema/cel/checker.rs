@@ -5,7 +5,8 @@ use kube_cel::cel::common::ast::{
     CallExpr, ComprehensionExpr, Expr, LiteralValue, operators as op,
 };
 
-use super::syntax::{literal, parts};
+use super::functions::{self, TYPE, optional, signature};
+use super::syntax::{is_optional, literal, parts};
 use super::types::{self, Kind, Typed};
 use crate::schema::pattern::PatternError;
 use crate::schema::{Pattern, Schema};
@@ -19,12 +20,20 @@ pub(super) enum Fault {
 
 type Checked<'s> = Result<Typed<'s>, Fault>;
 
-/// The estimated cost of one evaluation.
+/// What is known of an expression that compiles.
+pub(super) struct Estimate {
+    /// Of one evaluation.
+    pub cost: f64,
+    /// Whether our interpreter does with it what the API server's does.
+    pub is_runnable: bool,
+}
+
 pub(super) fn check(
     rule: &IdedExpr,
     schema: &Schema,
     optional_old_self: bool,
-) -> Result<f64, Fault> {
+    result: &Kind<'static>,
+) -> Result<Estimate, Fault> {
     let this = types::of(schema).ok_or_else(|| Fault::Invalid("its field has no type".into()))?;
     let old = if optional_old_self {
         optional(this.clone())
@@ -34,27 +43,22 @@ pub(super) fn check(
     let mut checker = Checker {
         variables: vec![("self", this), ("oldSelf", old)],
         cost: 0.0,
+        is_runnable: true,
     };
     match checker.expression(rule)?.kind {
-        Kind::Bool => Ok(checker.cost),
+        kind if kind == *result => Ok(Estimate {
+            cost: checker.cost,
+            is_runnable: checker.is_runnable,
+        }),
         Kind::Dynamic => Err(Fault::Unsupported("a result of dynamic type".into())),
-        _ => Err(Fault::Invalid("its result is not a boolean".into())),
+        _ => Err(Fault::Invalid("its result has the wrong type".into())),
     }
-}
-
-fn optional(inner: Typed<'_>) -> Typed<'_> {
-    let size = inner.size;
-    Kind::Optional(Box::new(inner)).sized(size)
-}
-
-/// The cost of walking over `size` characters.
-fn walk(size: f64) -> f64 {
-    (size / 10.0).ceil()
 }
 
 struct Checker<'e, 's> {
     variables: Vec<(&'e str, Typed<'s>)>,
     cost: f64,
+    is_runnable: bool,
 }
 
 impl<'e, 's> Checker<'e, 's> {
@@ -76,6 +80,11 @@ impl<'e, 's> Checker<'e, 's> {
                     .rfind(|(variable, _)| variable == name);
                 found
                     .map(|(_, typed)| typed.clone())
+                    .or_else(|| {
+                        functions::TYPES
+                            .contains(&name.as_str())
+                            .then(|| TYPE.scalar())
+                    })
                     .ok_or_else(|| Fault::Unsupported(format!("the name `{name}`")))
             }
             Expr::Select(select) => {
@@ -91,25 +100,27 @@ impl<'e, 's> Checker<'e, 's> {
             Expr::List(list) if list.optional_indices.is_empty() => {
                 self.cost += 10.0;
                 let items = self.all(parts(expression))?;
-                if items
-                    .windows(2)
-                    .any(|pair| !pair[0].kind.agrees_with(&pair[1].kind))
+                let item = common(items.iter())?;
+                Ok(Kind::List(Box::new(item), false).sized(items.len() as f64))
+            }
+            Expr::Map(map) if !map.entries.iter().any(is_optional) => {
+                self.cost += 30.0;
+                let entries = self.all(parts(expression))?;
+                if !common(entries.iter().step_by(2))?
+                    .kind
+                    .agrees_with(&Kind::String)
                 {
-                    return Err(Fault::Invalid("a list mixes types".into()));
+                    return Err(Fault::Unsupported(
+                        "a map whose keys are not strings".into(),
+                    ));
                 }
-                let largest = items
-                    .iter()
-                    .max_by(|left, right| left.size.total_cmp(&right.size))
-                    .cloned();
-                Ok(
-                    Kind::List(Box::new(largest.unwrap_or(Kind::Dynamic.scalar())), false)
-                        .sized(items.len() as f64),
-                )
+                let value = common(entries.iter().skip(1).step_by(2))?;
+                Ok(Kind::Map(Box::new(value)).sized(map.entries.len() as f64))
             }
             Expr::Comprehension(each) => self.comprehension(each),
             Expr::Call(call) => self.call(expression, call),
             _ => Err(Fault::Unsupported(
-                "a map, object or optional list literal".into(),
+                "an object literal or an optional entry".into(),
             )),
         }
     }
@@ -173,7 +184,14 @@ impl<'e, 's> Checker<'e, 's> {
             self.cost += yes_cost.max(no_cost);
             let fits = condition.kind.agrees_with(&Kind::Bool) && yes.kind.agrees_with(&no.kind);
             return if fits {
-                Ok(yes.kind.sized(yes.size.max(no.size)))
+                let size = yes.size.max(no.size);
+                // An empty literal takes its type from the other side.
+                let typed = if yes.size == 0.0 && no.size > 0.0 {
+                    no
+                } else {
+                    yes
+                };
+                Ok(typed.kind.sized(size))
             } else {
                 Err(no_overload(name))
             };
@@ -206,13 +224,26 @@ impl<'e, 's> Checker<'e, 's> {
             && matches!(name, op::EQUALS | op::NOT_EQUALS | op::ADD)
             && !super::syntax::mentions(expression, "oldSelf")
         {
-            return Err(Fault::Unsupported(
-                "a comparison or union of keyed lists".into(),
-            ));
+            // The API server ignores their order.
+            self.is_runnable = false;
         }
-        match signature(name, &arguments).flatten() {
-            Some((result, cost)) => {
+        self.is_runnable &= !functions::UNTRUSTED.contains(&name);
+        let overload = [Kind::Dynamic, Kind::String, Kind::Int]
+            .iter()
+            .find_map(|guess| {
+                let resolve = |it: &Typed<'s>| match it.kind {
+                    Kind::Dynamic => guess.clone().sized(it.size),
+                    _ => it.clone(),
+                };
+                signature(name, &arguments.iter().map(resolve).collect::<Vec<_>>()).flatten()
+            });
+        match overload {
+            Some((mut result, cost)) => {
                 self.cost += cost;
+                // The API server takes the pieces of a string to be as large as `self`.
+                if let ("split" | "findAll", Kind::List(piece, _)) = (name, &mut result.kind) {
+                    piece.size = self.variables[0].1.size;
+                }
                 Ok(result)
             }
             None if arguments.iter().any(|it| it.kind == Kind::Dynamic) => Err(Fault::Unsupported(
@@ -221,6 +252,18 @@ impl<'e, 's> Checker<'e, 's> {
             None => Err(no_overload(name)),
         }
     }
+}
+
+/// The type that the entries of a literal share, with the largest of their sizes.
+fn common<'a, 's: 'a>(mut entries: impl Iterator<Item = &'a Typed<'s>>) -> Checked<'s> {
+    let first = entries.next().cloned().unwrap_or(Kind::Dynamic.scalar());
+    entries.try_fold(first, |known, entry| {
+        if known.kind.agrees_with(&entry.kind) {
+            Ok(known.kind.sized(known.size.max(entry.size)))
+        } else {
+            Err(Fault::Invalid("a list or map mixes types".into()))
+        }
+    })
 }
 
 fn no_overload(name: &str) -> Fault {
@@ -245,117 +288,4 @@ fn field_of<'s>(operand: &Typed<'s>, name: &str) -> Checked<'s> {
             "`{name}` is selected from what has no fields"
         ))),
     }
-}
-
-/// The result and cost of a call. The outer `None` is for a function that we don't run, the inner for wrong types.
-fn signature<'s>(name: &str, arguments: &[Typed<'s>]) -> Option<Option<(Typed<'s>, f64)>> {
-    use Kind::{
-        Bool, Bytes, Double, Duration, Dynamic, Int, List, Map, Optional, String, Timestamp,
-    };
-
-    let kinds: Vec<_> = arguments.iter().map(|argument| &argument.kind).collect();
-    let size = |index: usize| arguments.get(index).map_or(0.0, |argument| argument.size);
-    let takes = |wanted: &[Kind<'_>]| {
-        kinds.len() == wanted.len() && kinds.iter().zip(wanted).all(|(is, wanted)| *is == wanted)
-    };
-    let test = |fits: bool, cost: f64| fits.then_some((Bool.scalar(), cost));
-    let text = |fits: bool, cost: f64| fits.then_some((String.sized(size(0)), cost));
-    let two_strings = takes(&[String, String]);
-    Some(match name {
-        op::LOGICAL_AND | op::LOGICAL_OR => test(takes(&[Bool, Bool]), 0.0),
-        op::LOGICAL_NOT | op::NOT_STRICTLY_FALSE => test(takes(&[Bool]), 1.0),
-        op::EQUALS | op::NOT_EQUALS => test(
-            matches!(kinds[..], [left, right] if left.agrees_with(right)),
-            walk(size(0).min(size(1))),
-        ),
-        op::LESS | op::LESS_EQUALS | op::GREATER | op::GREATER_EQUALS => match kinds[..] {
-            [String, String] | [Bytes, Bytes] => test(true, walk(size(0).min(size(1)))),
-            [Int | Double, Int | Double]
-            | [Bool, Bool]
-            | [Duration, Duration]
-            | [Timestamp, Timestamp] => test(true, 1.0),
-            _ => None,
-        },
-        op::ADD | op::SUBSTRACT | op::MULTIPLY | op::DIVIDE | op::MODULO => {
-            match (name, &kinds[..]) {
-                (op::MODULO, [Double, Double]) => None,
-                (_, [left, right]) if left.is_number() && left == right => {
-                    Some(((*left).clone().scalar(), 1.0))
-                }
-                (op::ADD, [String, String]) => {
-                    Some((String.sized(size(0) + size(1)), walk(size(0) + size(1))))
-                }
-                (op::ADD, [left @ List(..), right]) if left.agrees_with(right) => {
-                    Some(((*right).clone().sized(size(0) + size(1)), 1.0))
-                }
-                (op::ADD | op::SUBSTRACT, [Duration, Duration])
-                | (op::SUBSTRACT, [Timestamp, Timestamp]) => Some((Duration.scalar(), 1.0)),
-                (op::ADD | op::SUBSTRACT, [Timestamp, Duration])
-                | (op::ADD, [Duration, Timestamp]) => Some((Timestamp.scalar(), 1.0)),
-                _ => None,
-            }
-        }
-        op::NEGATE => arguments
-            .first()
-            .filter(|it| it.kind.is_number())
-            .map(|it| (it.clone(), 1.0)),
-        op::IN => match kinds[..] {
-            [needle, List(item, _)] => test(needle.agrees_with(&item.kind), size(1)),
-            [String, Map(_)] => test(true, 1.0),
-            _ => None,
-        },
-        op::INDEX | op::OPT_INDEX => match kinds[..] {
-            [List(element, _), Int] | [Map(element), String] => Some((
-                if name == op::INDEX {
-                    (**element).clone()
-                } else {
-                    optional((**element).clone())
-                },
-                1.0,
-            )),
-            _ => None,
-        },
-        "size" => {
-            matches!(kinds[..], [String | Bytes | List(..) | Map(_)]).then_some((Int.scalar(), 1.0))
-        }
-        "matches" => test(two_strings, walk(size(0) + 1.0) * (size(1) / 4.0).ceil()),
-        "contains" => test(two_strings, walk(size(0)) * walk(size(1))),
-        "startsWith" | "endsWith" => test(two_strings, walk(size(1))),
-        "lowerAscii" | "upperAscii" | "trim" => text(takes(&[String]), walk(size(0))),
-        "substring" => text(
-            takes(&[String, Int]) || takes(&[String, Int, Int]),
-            walk(size(0)),
-        ),
-        "replace" => text(
-            takes(&[String, String, String]) || takes(&[String, String, String, Int]),
-            walk(2.0 * size(0)),
-        ),
-        "split" => (two_strings || takes(&[String, String, Int])).then(|| {
-            (
-                List(Box::new(String.sized(size(0))), false).sized(size(0)),
-                walk(2.0 * size(0)),
-            )
-        }),
-        "isIP" | "isCIDR" | "isURL" | "isQuantity" => test(takes(&[String]), walk(size(0))),
-        "isSorted" => test(matches!(kinds[..], [List(..)]), size(0)),
-        "sum" | "min" | "max" => match kinds[..] {
-            [List(item, _)] => Some(((**item).clone(), size(0))),
-            _ => None,
-        },
-        "int" | "double" => matches!(kinds[..], [Int | Double | String | Timestamp])
-            .then(|| (if name == "int" { Int } else { Double }.scalar(), 1.0)),
-        "string" => (kinds.len() == 1 && *kinds[0] != Dynamic)
-            .then(|| (String.sized(size(0).max(20.0)), 1.0)),
-        "duration" => (takes(&[String]) || takes(&[Duration])).then_some((Duration.scalar(), 1.0)),
-        "timestamp" => (kinds.len() == 1).then_some((Timestamp.scalar(), 1.0)),
-        "hasValue" => test(matches!(kinds[..], [Optional(_)]), 1.0),
-        "value" | "orValue" => match kinds[..] {
-            [Optional(inner)] if name == "value" => Some(((**inner).clone(), 1.0)),
-            [Optional(inner), other] if inner.kind.agrees_with(other) => {
-                Some(((**inner).clone(), 1.0))
-            }
-            _ => None,
-        },
-        _ => return None,
-    })
 }

@@ -1,76 +1,127 @@
 //! `x-kubernetes-validations`: parsing, what a rule reads, what it costs, and running it.
 
+mod bind;
 mod checker;
+mod functions;
+mod proof;
 mod reads;
 mod run;
 mod syntax;
 mod types;
 
-use std::sync::OnceLock;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
 
 use kube_cel::cel::IdedExpr;
 use kube_cel::cel::common::ast::operators::{LOGICAL_AND, LOGICAL_OR};
+use serde_json::Value;
 
+pub(super) use self::bind::{bind, faults_of_entry};
 pub(crate) use self::reads::{Reach, Read, Reads, Use};
-use super::structural::{Refusal, with_child};
-use super::{Child, ListType, Schema};
+pub(super) use self::run::Subject;
+use super::cache::Cache;
+use super::{Budget, shortened};
+use crate::object::Object;
 
-/// The API server's limits on estimated cost: for a rule with all its repetitions, and for a schema.
-const RULE_COST_LIMIT: f64 = 1e7;
-const SCHEMA_COST_LIMIT: f64 = 1e8;
-/// Our estimate follows the API server's, but is trusted only beyond this factor from a limit.
-const COST_MARGIN: f64 = 1.5;
+/// About how many bytes a parsed rule takes for each character.
+const PARSED_BYTES: usize = 80;
 
 /// One rule.
 #[derive(Debug)]
 pub(crate) struct Rule {
+    parsed: Arc<Parsed>,
+    message: String,
+    message_expression: Option<Arc<Parsed>>,
+    optional_old_self: Option<bool>,
+    /// Set by [`bind()`], and only if the rule can be run here as the API server runs it.
+    reads: OnceLock<Reads>,
+}
+
+/// What follows from the text of an expression alone.
+#[derive(Debug)]
+struct Parsed {
     source: String,
-    optional_old_self: bool,
     syntax: Result<IdedExpr, syntax::Error>,
-    /// The rule without spacing, quotes and redundant brackets.
+    /// The text without spacing, quotes and redundant brackets.
     spelling: String,
     uses_old_self: bool,
-    /// Set by [`bind`], and only if the rule can be run here as the API server runs it.
-    reads: OnceLock<Reads>,
+    program: OnceLock<run::Program>,
+}
+
+impl Parsed {
+    fn shared(source: &str, budget: &Budget) -> Arc<Self> {
+        static RECENT: Cache<Arc<Parsed>> = Cache::new(8 << 20);
+        if budget.exhausted().is_some() {
+            return Arc::new(Self::new(source, Err(syntax::Error::TooLarge)));
+        }
+        RECENT.get(source, || {
+            let bytes = source.len().min(syntax::MAX_LENGTH) * PARSED_BYTES;
+            budget.hold(bytes);
+            (Arc::new(Self::new(source, syntax::parse(source))), bytes)
+        })
+    }
+
+    fn new(source: &str, syntax: Result<IdedExpr, syntax::Error>) -> Self {
+        let expression = syntax.as_ref().ok();
+        Self {
+            source: source.to_owned(),
+            spelling: expression.map_or_else(|| source.to_owned(), syntax::spell),
+            uses_old_self: expression.is_some_and(|it| syntax::mentions(it, "oldSelf")),
+            program: OnceLock::new(),
+            syntax,
+        }
+    }
 }
 
 impl PartialEq for Rule {
     fn eq(&self, other: &Self) -> bool {
-        self.spelling == other.spelling && self.optional_old_self == other.optional_old_self
+        self.parsed.spelling == other.parsed.spelling
+            && self.runs_on_create() == other.runs_on_create()
+    }
+}
+
+/// As its author describes it, and the start of its text.
+impl fmt::Display for Rule {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words: Vec<_> = self.parsed.source.split_whitespace().collect();
+        let source = words.join(" ");
+        match self.message.trim() {
+            "" => write!(out, "the rule {}", shortened(&source, 200)),
+            message => write!(
+                out,
+                "the rule \"{}\" ({})",
+                shortened(message, 200),
+                shortened(&source, 80)
+            ),
+        }
     }
 }
 
 impl Rule {
-    pub(super) fn new(source: &str, optional_old_self: bool) -> Self {
-        let syntax = syntax::parse(source);
-        let (spelling, uses_old_self) = match &syntax {
-            Ok(expression) => (
-                syntax::spell(expression),
-                syntax::mentions(expression, "oldSelf"),
-            ),
-            Err(_) => (source.to_owned(), false),
-        };
-        Self {
-            source: source.to_owned(),
-            optional_old_self,
-            syntax,
-            spelling,
-            uses_old_self,
+    /// Reads an entry of `x-kubernetes-validations`.
+    pub(super) fn new(entry: &Value, budget: &Budget) -> Option<Self> {
+        let message_expression =
+            Some(entry.text(&["messageExpression"])).filter(|it| !it.trim().is_empty());
+        Some(Self {
+            parsed: Parsed::shared(entry["rule"].as_str()?, budget),
+            message: entry.text(&["message"]).to_owned(),
+            message_expression: message_expression.map(|it| Parsed::shared(it, budget)),
+            optional_old_self: entry["optionalOldSelf"].as_bool(),
             reads: OnceLock::new(),
-        }
+        })
     }
 
-    pub fn source(&self) -> &str {
-        &self.source
+    fn expression(&self) -> Option<&IdedExpr> {
+        self.parsed.syntax.as_ref().ok()
     }
 
     /// Whether the rule compares an object with its previous state.
     pub fn is_transition(&self) -> bool {
-        self.uses_old_self
+        self.parsed.uses_old_self
     }
 
     pub fn runs_on_create(&self) -> bool {
-        !self.uses_old_self || self.optional_old_self
+        !self.is_transition() || self.optional_old_self == Some(true)
     }
 
     /// What the rule looks at; `None` if it can't be run here.
@@ -85,11 +136,11 @@ impl Rule {
 
     /// Whether the text alone shows that this rule holds wherever all of `others` do.
     pub fn follows_from<'a>(&self, others: impl Iterator<Item = &'a Rule> + Clone) -> bool {
-        let Ok(expression) = &self.syntax else {
+        let Some(expression) = self.expression() else {
             return others.into_iter().any(|other| other == self);
         };
         let given: Vec<Vec<String>> = others
-            .filter_map(|other| other.syntax.as_ref().ok())
+            .filter_map(Rule::expression)
             .flat_map(|other| syntax::operands(other, LOGICAL_AND))
             .map(alternatives)
             .collect();
@@ -109,103 +160,4 @@ fn alternatives(expression: &IdedExpr) -> Vec<String> {
         .into_iter()
         .map(syntax::spell)
         .collect()
-}
-
-/// Ties every rule in `root` to the types around it, and adds what the API server would refuse.
-pub(super) fn bind(root: &Schema, refusals: &mut Vec<Refusal>) {
-    let mut binder = Binder {
-        refusals,
-        total_cost: 0.0,
-    };
-    binder.node(root, &mut String::new(), Some(1.0), true);
-    binder.limit(
-        "",
-        "all rules together",
-        binder.total_cost,
-        SCHEMA_COST_LIMIT,
-    );
-}
-
-struct Binder<'a> {
-    refusals: &'a mut Vec<Refusal>,
-    total_cost: f64,
-}
-
-impl Binder<'_> {
-    /// `repeats` is how often the node can occur, if every list and map above it is bounded.
-    /// `correlated` is whether an update can pair the node with its previous value.
-    fn node(&mut self, schema: &Schema, path: &mut String, repeats: Option<f64>, correlated: bool) {
-        for rule in &schema.rules {
-            let repeats = repeats.unwrap_or_else(|| types::most_occurrences(schema));
-            self.rule(rule, schema, path, repeats, correlated);
-        }
-        for (child, below) in schema.children() {
-            let (bound, correlated) = match child {
-                Child::Field(_) => (Some(1), correlated),
-                Child::Value => (schema.property_count.max, correlated),
-                Child::Item => (
-                    schema.item_count.max,
-                    correlated && matches!(schema.list_type, ListType::Map(_)),
-                ),
-            };
-            let repeats = repeats
-                .zip(bound)
-                .map(|(repeats, bound)| repeats * bound as f64);
-            with_child(path, child, |path| {
-                self.node(below, path, repeats, correlated)
-            });
-        }
-    }
-
-    fn rule(&mut self, rule: &Rule, schema: &Schema, path: &str, repeats: f64, correlated: bool) {
-        let name = format!("the rule {}", rule.source);
-        let mut refuse = |certain, reason: &str| {
-            self.refusals.push(Refusal {
-                path: path.to_owned(),
-                reason: format!("{name} {reason}"),
-                certain,
-            });
-        };
-        let expression = match &rule.syntax {
-            Ok(expression) => expression,
-            Err(syntax::Error::Invalid) => return refuse(true, "is not valid CEL"),
-            Err(syntax::Error::TooLarge) => return refuse(false, "is too large to check here"),
-        };
-        if rule.uses_old_self && !correlated {
-            refuse(true, "uses oldSelf inside a list whose items have no keys");
-        }
-        if rule.optional_old_self && !rule.uses_old_self {
-            refuse(true, "sets optionalOldSelf without using oldSelf");
-        }
-        match checker::check(expression, schema, rule.optional_old_self) {
-            Err(checker::Fault::Invalid(reason)) => {
-                refuse(true, &format!("does not compile: {reason}"))
-            }
-            Err(checker::Fault::Unsupported(what)) => {
-                refuse(false, &format!("uses {what}, which is not checked here"))
-            }
-            Ok(cost) => {
-                self.total_cost += cost * repeats;
-                self.limit(path, &name, cost * repeats, RULE_COST_LIMIT);
-                if cost < RULE_COST_LIMIT * COST_MARGIN {
-                    rule.reads.get_or_init(|| reads::of(expression, schema));
-                }
-            }
-        }
-    }
-
-    fn limit(&mut self, path: &str, what: &str, cost: f64, limit: f64) {
-        if cost * COST_MARGIN > limit {
-            let certain = cost > limit * COST_MARGIN;
-            let verb = if certain { "exceeds" } else { "may exceed" };
-            let reason = format!(
-                "the cost of {what} {verb} the limit; bound the lists, maps and strings that are read"
-            );
-            self.refusals.push(Refusal {
-                path: path.to_owned(),
-                reason,
-                certain,
-            });
-        }
-    }
 }

@@ -17,7 +17,7 @@ pub(crate) enum Reach {
 }
 
 /// What a rule does with a part.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum Use {
     /// Asks only whether it is there.
     Presence,
@@ -27,7 +27,7 @@ pub(crate) enum Use {
     Free,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Read {
     pub path: Vec<Reach>,
     pub usage: Use,
@@ -39,6 +39,20 @@ pub(crate) struct Reads {
     /// The result depends on nothing but presence and tests.
     pub decidable: bool,
 }
+
+impl Reads {
+    /// About how much memory they take.
+    pub(super) fn bytes(&self) -> usize {
+        let tests = self
+            .all
+            .iter()
+            .filter(|read| matches!(read.usage, Use::Test(_)));
+        tests.count() * size_of::<Schema>()
+    }
+}
+
+/// How many of its constants are tried for the parts that a rule uses freely.
+const MAX_HINTS: usize = 64;
 
 pub(super) fn of(rule: &IdedExpr, schema: &Schema) -> Reads {
     let this = Part {
@@ -59,15 +73,16 @@ pub(super) fn of(rule: &IdedExpr, schema: &Schema) -> Reads {
         ..
     } = finder;
     // Where nothing is proved, the rule's own constants are the likeliest values to break it.
-    let free: Vec<_> = reads
+    let mut free = Vec::new();
+    for read in reads.iter().filter(|read| matches!(read.usage, Use::Free)) {
+        if !free.contains(&read.path) {
+            free.push(read.path.clone());
+        }
+    }
+    let hints = literals
         .iter()
-        .filter(|read| matches!(read.usage, Use::Free))
-        .map(|read| read.path.clone())
-        .collect();
-    for (path, constant) in free
-        .iter()
-        .flat_map(|path| literals.iter().map(move |it| (path, it)))
-    {
+        .flat_map(|constant| free.iter().map(move |path| (path, constant)));
+    for (path, constant) in hints.take(MAX_HINTS) {
         let tests = value_tests(constant)
             .into_iter()
             .chain(size_tests(constant));
@@ -150,10 +165,13 @@ impl<'e, 's> Finder<'e, 's> {
     }
 
     fn read(&mut self, part: &Part<'_>, usage: Use) {
-        self.reads.push(Read {
+        let read = Read {
             path: part.path.clone(),
             usage,
-        });
+        };
+        if !self.reads.contains(&read) {
+            self.reads.push(read);
+        }
     }
 
     fn test(&mut self, part: &Part<'_>, tests: Vec<Schema>) -> Option<()> {
@@ -166,6 +184,7 @@ impl<'e, 's> Finder<'e, 's> {
         }
         tests
             .into_iter()
+            .filter(|test| *test != Schema::default())
             .for_each(|test| self.read(part, Use::Test(Box::new(test))));
         Some(())
     }
@@ -302,8 +321,31 @@ impl<'e, 's> Finder<'e, 's> {
         self.variables.pop();
     }
 
+    /// A format comes close to what some functions accept, and so leads to a value on each side.
+    fn hint(&mut self, expression: &IdedExpr) -> Option<()> {
+        let Expr::Call(call) = &expression.expr else {
+            return None;
+        };
+        let format = match call.func_name.as_str() {
+            "isIP" | "ip" => "ipv4",
+            "isCIDR" | "cidr" => "cidr",
+            "isURL" | "url" => "uri",
+            "duration" => "duration",
+            "timestamp" => "datetime",
+            _ => return None,
+        };
+        let test = Schema {
+            format: Some(format.to_owned()),
+            ..Schema::default()
+        };
+        self.test(&self.part(parts(expression).first()?)?, vec![test])
+    }
+
     fn free(&mut self, expression: &'e IdedExpr) {
-        self.literals.extend(literal(expression));
+        let constant =
+            literal(expression).filter(|it| !it.is_boolean() && !self.literals.contains(it));
+        self.literals.extend(constant);
+        self.hint(expression);
         if let Some(part) = self.part(expression) {
             return self.read(&part, Use::Free);
         }

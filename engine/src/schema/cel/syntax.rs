@@ -1,12 +1,12 @@
 //! Parsing a rule, and questions about its text.
 
 use kube_cel::cel::IdedExpr;
-use kube_cel::cel::common::ast::{EntryExpr, Expr, LiteralValue, operators};
+use kube_cel::cel::common::ast::{EntryExpr, Expr, IdedEntryExpr, LiteralValue, operators};
 use kube_cel::cel::parser::Parser;
 use serde_json::Value;
 
 /// The parser recurses, so these keep it within a thread's stack.
-const MAX_LENGTH: usize = 4096;
+pub(super) const MAX_LENGTH: usize = 4096;
 const MAX_BRACKETS: usize = 12;
 const MAX_OPERATORS: usize = 300;
 
@@ -37,34 +37,35 @@ pub(super) fn parse(source: &str) -> Result<IdedExpr, Error> {
             .ok()
     });
     let mut expression = parsed.ok().flatten().ok_or(Error::Invalid)?;
-    select_optionally_by_index(&mut expression);
+    visit(&mut expression, &mut select_optionally_by_index);
     Ok(expression)
 }
 
 /// The interpreter fails on `a.?b` where `b` is absent, but gets the equivalent `a[?'b']` right.
 fn select_optionally_by_index(expression: &mut IdedExpr) {
-    match &mut expression.expr {
-        Expr::Call(call) => {
-            if call.func_name == operators::OPT_SELECT {
-                call.func_name = operators::OPT_INDEX.to_owned();
-            }
-            call.target
-                .as_deref_mut()
-                .into_iter()
-                .chain(&mut call.args)
-                .for_each(select_optionally_by_index);
-        }
-        Expr::Comprehension(each) => {
-            select_optionally_by_index(&mut each.iter_range);
-            select_optionally_by_index(&mut each.loop_step);
-        }
-        Expr::List(list) => list
-            .elements
-            .iter_mut()
-            .for_each(select_optionally_by_index),
-        Expr::Select(select) => select_optionally_by_index(&mut select.operand),
-        _ => {}
+    if let Expr::Call(call) = &mut expression.expr
+        && call.func_name == operators::OPT_SELECT
+    {
+        call.func_name = operators::OPT_INDEX.to_owned();
     }
+}
+
+/// Applies `change` to every expression that was written in `expression`, the inner ones first.
+pub(super) fn visit(expression: &mut IdedExpr, change: &mut dyn FnMut(&mut IdedExpr)) {
+    let inner: Vec<&mut IdedExpr> = match &mut expression.expr {
+        Expr::Call(call) => call
+            .target
+            .as_deref_mut()
+            .into_iter()
+            .chain(&mut call.args)
+            .collect(),
+        Expr::Comprehension(each) => vec![&mut each.iter_range, &mut each.loop_step],
+        Expr::List(list) => list.elements.iter_mut().collect(),
+        Expr::Select(select) => vec![&mut select.operand],
+        _ => Vec::new(),
+    };
+    inner.into_iter().for_each(|part| visit(part, change));
+    change(expression);
 }
 
 /// The expressions directly inside `expression`.
@@ -104,6 +105,7 @@ pub(super) fn parts(expression: &IdedExpr) -> Vec<&IdedExpr> {
 
 pub(super) fn spell(expression: &IdedExpr) -> String {
     let head = match &expression.expr {
+        Expr::Call(call) if call.target.is_some() => format!("method {}", call.func_name),
         Expr::Call(call) => call.func_name.clone(),
         Expr::Comprehension(each) => format!("for {}", each.iter_var),
         Expr::Ident(name) => name.clone(),
@@ -112,6 +114,7 @@ pub(super) fn spell(expression: &IdedExpr) -> String {
         Expr::Select(select) => {
             format!("{}.{}", if select.test { "has" } else { "" }, select.field)
         }
+        Expr::Map(map) if !map.entries.iter().any(is_optional) => "map".to_owned(),
         other @ (Expr::Map(_) | Expr::Struct(_) | Expr::Unspecified) => {
             return format!("{other:?}");
         }
@@ -124,6 +127,14 @@ pub(super) fn spell(expression: &IdedExpr) -> String {
             .collect::<Vec<_>>()
             .join(",")
     )
+}
+
+pub(super) fn is_optional(entry: &IdedEntryExpr) -> bool {
+    !matches!(&entry.expr, EntryExpr::MapEntry(entry) if !entry.optional)
+}
+
+pub(super) fn is_double(expression: &IdedExpr) -> bool {
+    matches!(expression.expr, Expr::Literal(LiteralValue::Double(_)))
 }
 
 pub(super) fn mentions(expression: &IdedExpr, variable: &str) -> bool {

@@ -21,6 +21,8 @@ pub(super) enum Kind<'s> {
     List(Box<Typed<'s>>, bool),
     Map(Box<Typed<'s>>),
     Object(&'s Schema),
+    /// A type of one of Kubernetes' libraries, by the function that makes it.
+    Library(&'static str),
     Optional(Box<Typed<'s>>),
 }
 
@@ -62,9 +64,9 @@ pub(super) fn of(schema: &Schema) -> Option<Typed<'_>> {
         bound.map_or(((REQUEST_BYTES - 2.0) / each).floor(), |it| it as f64)
     };
     Some(match schema.kind? {
-        Type::Boolean => Kind::Bool.scalar(),
-        Type::Integer => Kind::Int.scalar(),
-        Type::Number => Kind::Double.scalar(),
+        Type::Boolean => Kind::Bool.sized(0.0),
+        Type::Integer => Kind::Int.sized(0.0),
+        Type::Number => Kind::Double.sized(0.0),
         Type::IntOrString => Kind::Dynamic.sized(fitting(
             schema.length.max.map(|it| it.saturating_mul(4)),
             1.0,
@@ -108,12 +110,26 @@ pub(super) fn of(schema: &Schema) -> Option<Typed<'_>> {
     })
 }
 
+/// The format of a string that rules see as bytes, a time or a duration.
+pub(super) fn parsed_format(schema: &Schema) -> Option<&str> {
+    let format = schema.format.as_deref();
+    format.filter(|name| matches!(*name, "byte" | "duration" | "date" | "datetime"))
+}
+
 /// The declared field that a rule reaches by `name`.
 pub(super) fn field<'s>(schema: &'s Schema, name: &str) -> Option<(&'s str, &'s Schema)> {
-    let (declared, field) = schema
+    let plain = schema
         .properties
-        .iter()
-        .find(|(declared, _)| field_names(declared).any(|it| it == name))?;
+        .get_key_value(name)
+        .filter(|_| !name.contains("__"));
+    let is_escaped = |declared: &str| field_names(declared).any(|it| it == name);
+    let escaped = || {
+        schema
+            .properties
+            .iter()
+            .find(|(declared, _)| is_escaped(declared))
+    };
+    let (declared, field) = plain.or_else(escaped)?;
     Some((declared, field))
 }
 

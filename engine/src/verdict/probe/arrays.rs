@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
+use super::sieve::MAX_WEIGHT;
 use super::{Explorer, Interest, Node, Sieve};
+use crate::schema::budget::weight;
 use crate::schema::{Child, ListType, Schema, Type};
 
 const MAX_ITEMS: usize = 20_000;
@@ -12,7 +14,7 @@ const MAX_ITEMS: usize = 20_000;
 const MAX_MIXED: usize = 10;
 const MAX_PAIRED: usize = 48;
 
-impl Explorer {
+impl Explorer<'_> {
     pub(super) fn arrays(&mut self, node: &Node<'_>, sieve: &mut Sieve<'_>) {
         let Node {
             old, new, interest, ..
@@ -22,20 +24,21 @@ impl Explorer {
         }
         let lengths = self.lengths(node);
         let keys_matter = new.list_type != ListType::Atomic
-            && (old.list_type != new.list_type || old.item() != new.item());
+            && (old.list_type != new.list_type || may_make_items_equal(old, new));
         let distinct_needed = if old.list_type == ListType::Atomic {
             0
         } else {
             lengths.last().copied().unwrap_or(0)
         };
         let asked = item_interest(node, distinct_needed, keys_matter);
-        let probes = self.below(Child::Item, old.item(), new.item(), &asked);
+        let found = self.below(Child::Item, old.item(), new.item(), &asked);
         let null =
             (old.item().kind.is_none() || old.item().nullable || old.item().default.is_some())
                 .then_some(Value::Null);
-        let items: Vec<_> = probes
-            .into_iter()
-            .map(|probe| probe.value)
+        let items: Vec<_> = found
+            .probes
+            .iter()
+            .map(|probe| probe.value.clone())
             .chain(null)
             .collect();
 
@@ -68,7 +71,7 @@ impl Explorer {
                         .filter(|bits: &u32| bits.count_ones() > 1)
                         .map(mix),
                 );
-            } else if old != new || !node.outer.is_empty() {
+            } else if !node.needs_only_a_sample() {
                 self.gap("its conditions tell too many kinds of item apart");
             }
         }
@@ -88,8 +91,10 @@ impl Explorer {
 
         let mut fell_short = false;
         for (index, seed) in seeds.iter().enumerate() {
-            if index > items.len() && !self.spend() {
-                return self.gap("too many items depend on each other");
+            let has_sample = node.needs_only_a_sample() && sieve.has_valid();
+            let is_tried = index <= items.len() || sieve.takes_combination(keys_matter);
+            if has_sample || sieve.is_done() || !is_tried {
+                return;
             }
             sieve.offer(seed.iter().copied().cloned().collect());
             // Length and content are independent unless a condition looks at both.
@@ -98,6 +103,10 @@ impl Explorer {
                 **length > seed.len() && (is_stretched || **length == old.item_count.min)
             };
             for length in lengths.iter().filter(wanted) {
+                let heaviest = seed.iter().copied().chain(items.first()).map(weight).max();
+                if heaviest.is_some_and(|bytes| bytes * length > MAX_WEIGHT) {
+                    return self.gap("its bound on items is too large to reach");
+                }
                 match pad(node, seed, &items, *length) {
                     Some(padded) => sieve.offer_all([padded]),
                     None => fell_short |= index == 0,
@@ -164,6 +173,21 @@ fn item_interest(node: &Node<'_>, long_list: usize, keys_matter: bool) -> Intere
         }
     }
     asked
+}
+
+/// Whether the new schema may prune or default what tells the items of a keyed list or a set apart.
+fn may_make_items_equal(old: &Schema, new: &Schema) -> bool {
+    let (was, is) = (old.item(), new.item());
+    let shape_of = |item: &Schema, key| item.field(key).map(Schema::shape);
+    match &new.list_type {
+        ListType::Map(keys) => {
+            was.default != is.default
+                || keys
+                    .iter()
+                    .any(|key| shape_of(was, key) != shape_of(is, key))
+        }
+        _ => was.shape() != is.shape(),
+    }
 }
 
 fn normalized(schema: &Schema, item: &Value) -> Value {

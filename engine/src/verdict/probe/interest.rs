@@ -12,7 +12,7 @@ const FREE_VARIETY: usize = 8;
 const PATH_VARIETY: usize = 64;
 
 /// The distinctions that someone makes between values, beyond those of the value's own two schemas.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(in crate::verdict) struct Interest {
     /// Schemas without children or branches, whose outcome matters.
     pub(super) tests: Vec<Schema>,
@@ -44,26 +44,11 @@ impl Interest {
         !self.fields.is_empty() || self.elements.is_some()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.tests.is_empty() && self.variety == 0 && !self.reaches_inside()
     }
 
-    pub(super) fn with_conditions_of(&self, old: &Schema, new: &Schema) -> Self {
-        let mut interest = self.clone();
-        for schema in [old, new] {
-            schema
-                .branches()
-                .for_each(|branch| interest.add_branch(branch));
-            let rules = schema.rules.iter().filter(|rule| rule.runs_on_create());
-            rules
-                .filter_map(|rule| rule.reads())
-                .flat_map(|reads| &reads.all)
-                .for_each(|read| interest.add_read(read));
-        }
-        interest
-    }
-
-    fn add_branch(&mut self, branch: &Schema) {
+    pub(super) fn add_branch(&mut self, branch: &Schema) {
         self.add_test(Schema {
             kind: branch.kind,
             allowed: branch.allowed.clone(),
@@ -98,7 +83,7 @@ impl Interest {
         }
     }
 
-    fn add_read(&mut self, read: &Read) {
+    pub(super) fn add_read(&mut self, read: &Read) {
         let is_free = matches!(read.usage, Use::Free);
         let part = read.path.iter().fold(self, |parent, reach| {
             if is_free {

@@ -4,13 +4,20 @@ use std::collections::{HashMap, HashSet};
 
 use regex_automata::hybrid::LazyStateID;
 use regex_automata::hybrid::dfa::{Cache, DFA};
+use regex_automata::nfa::thompson;
 use regex_automata::util::start;
 use regex_syntax::hir::{Class, Hir, HirKind};
 
-use crate::schema::Pattern;
+use crate::schema::pattern::MAX_AUTOMATON_BYTES;
+use crate::schema::{Budget, Pattern};
 
-const MAX_STATES: usize = 50_000;
-const MAX_STEPS: usize = 4_000_000;
+const MAX_STATES: usize = 20_000;
+const MAX_STEPS: usize = 400_000;
+/// For all automata together, and again for the strings that are found.
+const MAX_BYTES: usize = 6 << 20;
+/// What building an automaton and following a step count as.
+const AUTOMATON_WORK: usize = 20_000;
+const STEP_WORK: usize = 20;
 
 pub(super) struct Representatives {
     pub strings: Vec<String>,
@@ -18,15 +25,20 @@ pub(super) struct Representatives {
 }
 
 /// A shortest string for each combination of matching patterns and position among `lengths`.
-pub(super) fn representatives(patterns: &[Pattern], lengths: &[usize]) -> Representatives {
-    let Some(mut product) = Product::new(patterns) else {
+pub(super) fn representatives(
+    patterns: &[Pattern],
+    lengths: &[usize],
+    budget: &Budget,
+) -> Representatives {
+    let may_start = budget.spend(patterns.len() * AUTOMATON_WORK);
+    let Some(mut product) = may_start.then(|| Product::new(patterns)).flatten() else {
         return Representatives {
             strings: Vec::new(),
             is_complete: false,
         };
     };
     let longest = lengths.iter().copied().max().unwrap_or(0);
-    let mut strings = Vec::new();
+    let mut strings: Vec<String> = Vec::new();
     let mut seen_classes = HashSet::new();
     // Each step is a state, the step before it and the letter between them.
     let mut steps = vec![(0, 0, '\0')];
@@ -40,7 +52,9 @@ pub(super) fn representatives(patterns: &[Pattern], lengths: &[usize]) -> Repres
         let position = lengths.iter().filter(|bound| **bound < length).count();
         for index in layer.clone() {
             let state = steps[index].0;
-            let Some(explored) = product.explore(state).filter(|_| steps.len() < MAX_STEPS) else {
+            let is_small = steps.len() < MAX_STEPS && strings.len() * length < MAX_BYTES;
+            let may_go_on = is_small && budget.spend(product.work_at(state));
+            let Some(explored) = product.explore(state).filter(|_| may_go_on) else {
                 return Representatives {
                     strings,
                     is_complete: false,
@@ -93,13 +107,24 @@ impl Product {
         }
         let (mut automata, mut start, mut classes) = (Vec::new(), Vec::new(), Vec::new());
         for pattern in patterns {
-            let source = pattern.translated().ok()?;
+            let source = pattern
+                .translated()
+                .ok()
+                .filter(|it| it.len() < MAX_AUTOMATON_BYTES >> 4)?;
             collect_classes(&regex_syntax::parse(source).ok()?, &mut classes);
             // Clearing the cache would renumber the states that we hold, so a full cache is an error.
             let config = DFA::config()
-                .cache_capacity(16 << 20)
+                .cache_capacity(MAX_BYTES / patterns.len())
                 .minimum_cache_clear_count(Some(0));
-            let dfa = DFA::builder().configure(config).build(source).ok()?;
+            let most_bytes = MAX_AUTOMATON_BYTES.min(MAX_BYTES / patterns.len());
+            let automaton = thompson::Config::new()
+                .nfa_size_limit(Some(most_bytes))
+                .which_captures(thompson::WhichCaptures::None);
+            let dfa = DFA::builder()
+                .configure(config)
+                .thompson(automaton)
+                .build(source)
+                .ok()?;
             let mut cache = dfa.create_cache();
             start.push(Some(
                 dfa.start_state(&mut cache, &start::Config::new()).ok()?,
@@ -113,6 +138,13 @@ impl Product {
             numbers,
             states: vec![(start, None)],
         })
+    }
+
+    fn work_at(&self, number: usize) -> usize {
+        match self.states[number].1 {
+            Some(_) => STEP_WORK,
+            None => STEP_WORK * self.alphabet.len() * self.automata.len(),
+        }
     }
 
     fn explore(&mut self, number: usize) -> Option<&Explored> {

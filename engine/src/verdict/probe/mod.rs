@@ -6,6 +6,7 @@
 //! search was cut short, the change is proved compatible.
 
 mod arrays;
+mod conditions;
 mod interest;
 mod language;
 mod numbers;
@@ -13,42 +14,73 @@ mod objects;
 mod sieve;
 mod strings;
 
+use std::collections::HashMap;
 use std::fmt::Write;
+use std::rc::Rc;
 
 use serde_json::{Value, json};
 
 pub(super) use self::interest::Interest;
-use self::sieve::{Probe, Sieve};
+pub(super) use self::sieve::Probe;
+use self::sieve::Sieve;
+use super::proofs::Proofs;
+use crate::schema::budget::weight;
 use crate::schema::{Child, Schema, Type};
 
+/// How often the search of one node is repeated with more of the old conditions.
+const MAX_ROUNDS: usize = 8;
+
 /// A place where the probes may not stand for every value.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Gap {
     pub path: String,
     pub reason: &'static str,
 }
 
-/// The probes for a change from `old` to `new`, the least harmed first, and the gaps in them.
-pub(super) fn explore(old: &Schema, new: &Schema, interest: &Interest) -> (Vec<Value>, Vec<Gap>) {
-    let mut explorer = Explorer {
-        path: String::new(),
-        gaps: Vec::new(),
-        work_left: WORK,
-    };
-    let probes = explorer.probes(old, new, interest);
-    (
-        probes.into_iter().map(|probe| probe.value).collect(),
-        explorer.gaps,
-    )
+/// What a search found.
+#[derive(Default)]
+pub(super) struct Found {
+    /// The least harmed come first.
+    pub probes: Vec<Probe>,
+    pub gaps: Vec<Gap>,
 }
 
-/// How many combinations of fields and items one comparison may try.
-const WORK: usize = 300_000;
+/// Searches the change from `old` to `new`. If the budget of `proofs` runs out, anything may be missing.
+pub(super) fn explore(
+    old: &Schema,
+    new: &Schema,
+    interest: &Interest,
+    proofs: &Proofs<'_>,
+) -> Found {
+    let mut explorer = Explorer {
+        proofs,
+        path: String::new(),
+        gaps: Vec::new(),
+        searched: HashMap::new(),
+        held_bytes: 0,
+    };
+    let probes = explorer.probes(old, new, interest);
+    proofs.budget.release(explorer.held_bytes);
+    Found {
+        probes,
+        gaps: explorer.gaps,
+    }
+}
 
-struct Explorer {
+struct Explorer<'a> {
+    proofs: &'a Proofs<'a>,
     path: String,
     gaps: Vec<Gap>,
-    work_left: usize,
+    /// Each round of a node asks for its children again. A path stands for both its schemas.
+    searched: HashMap<String, Vec<Search>>,
+    held_bytes: usize,
+}
+
+struct Search {
+    /// Two paths are spelled alike if a name has a dot.
+    nodes: [*const Schema; 2],
+    interest: Interest,
+    found: Rc<Found>,
 }
 
 /// One node of both schemas, with all that anyone asks about its value.
@@ -59,6 +91,8 @@ struct Node<'a> {
     outer: &'a Interest,
     /// That, and what this node's own branches and rules ask.
     interest: &'a Interest,
+    /// Whether the new schema is proved to do no harm here or below.
+    is_harmless: bool,
 }
 
 impl Node<'_> {
@@ -69,34 +103,16 @@ impl Node<'_> {
 
     /// Whether any one valid value will do.
     fn needs_only_a_sample(&self) -> bool {
-        self.outer.is_empty() && self.old == self.new
-    }
-
-    /// Whether the node's own branches and rules are unchanged, and nobody above asks about it.
-    fn keeps_its_conditions(&self) -> bool {
-        let (old, new) = (self.old, self.new);
-        self.outer.is_empty()
-            && (&old.all_of, &old.any_of, &old.one_of, &old.not)
-                == (&new.all_of, &new.any_of, &new.one_of, &new.not)
-            && new
-                .rules
-                .iter()
-                .all(|rule| old.rules.contains(rule) || !rule.runs_on_create())
+        self.outer.is_empty() && self.is_harmless
     }
 }
 
-impl Explorer {
+impl Explorer<'_> {
     fn gap(&mut self, reason: &'static str) {
         self.gaps.push(Gap {
             path: self.path.clone(),
             reason,
         });
-    }
-
-    /// Takes one unit of work, if any is left.
-    fn spend(&mut self) -> bool {
-        self.work_left = self.work_left.saturating_sub(1);
-        self.work_left > 0
     }
 
     fn below(
@@ -105,24 +121,86 @@ impl Explorer {
         old: &Schema,
         new: &Schema,
         interest: &Interest,
-    ) -> Vec<Probe> {
+    ) -> Rc<Found> {
         let parent = self.path.len();
         let _ = write!(self.path, "{child}");
-        let probes = self.probes(old, new, interest);
+        let found = self.remembered(old, new, interest);
+        self.gaps.extend(found.gaps.iter().cloned());
         self.path.truncate(parent);
-        probes
+        found
+    }
+
+    fn remembered(&mut self, old: &Schema, new: &Schema, interest: &Interest) -> Rc<Found> {
+        let nodes: [*const Schema; 2] = [old, new];
+        let mut earlier = self.searched.get(&self.path).into_iter().flatten();
+        if let Some(search) = earlier.find(|it| it.nodes == nodes && it.interest == *interest) {
+            return search.found.clone();
+        }
+        let known_gaps = self.gaps.len();
+        let probes = self.probes(old, new, interest);
+        let bytes = probes
+            .iter()
+            .map(|probe| weight(&probe.value))
+            .sum::<usize>()
+            + self.path.len();
+        self.proofs.budget.hold(bytes);
+        self.held_bytes += bytes;
+        let found = Rc::new(Found {
+            probes,
+            gaps: self.gaps.split_off(known_gaps),
+        });
+        let search = Search {
+            nodes,
+            interest: interest.clone(),
+            found: found.clone(),
+        };
+        self.searched
+            .entry(self.path.clone())
+            .or_default()
+            .push(search);
+        found
     }
 
     /// Null is left to the parent, where it is pruned or defaulted.
     fn probes(&mut self, old: &Schema, new: &Schema, outer: &Interest) -> Vec<Probe> {
-        let interest = outer.with_conditions_of(old, new);
-        let mut sieve = Sieve::new(old, new, outer);
+        let mut complete = Sieve::new(old, new, outer, self.proofs);
+        self.round(old, new, outer, &mut complete);
+        let mut next = complete.stricter(&complete);
+        for _ in 0..MAX_ROUNDS {
+            let Some(mut sieve) = next.take() else { break };
+            let known_gaps = self.gaps.len();
+            self.round(old, new, outer, &mut sieve);
+            let is_exhaustive = self.gaps.len() == known_gaps && !sieve.is_done();
+            self.gaps.truncate(known_gaps);
+            complete.adopt(&sieve);
+            next = sieve.stricter(&complete).filter(|_| !sieve.is_done());
+            // Only a search of everything shows that a suspect has no valid likeness.
+            if is_exhaustive {
+                sieve.adopt(&complete);
+                complete = sieve;
+            }
+        }
+        complete.finish()
+    }
+
+    fn round(&mut self, old: &Schema, new: &Schema, outer: &Interest, sieve: &mut Sieve<'_>) {
         let node = Node {
             old,
             new,
             outer,
-            interest: &interest,
+            interest: &sieve.conditions.interest(outer, old, new),
+            is_harmless: self.proofs.is_harmless(old, new),
         };
+        self.values(&node, sieve);
+        if let Some(reason) = sieve.cut {
+            self.gap(reason);
+        }
+    }
+
+    fn values(&mut self, node: &Node<'_>, sieve: &mut Sieve<'_>) {
+        let Node {
+            old, new, interest, ..
+        } = *node;
         if old.is_implied()
             && (new.is_implied() || new.kind.is_some())
             && !interest.reaches_inside()
@@ -135,7 +213,7 @@ impl Explorer {
                 json!([{"key": "value"}]),
             ]);
             if interest.is_empty() {
-                return sieve.finish();
+                return;
             }
         }
         sieve.offer_all(
@@ -145,21 +223,22 @@ impl Explorer {
         let is_listed = !old.allowed.is_empty() && !matches!(old.kind, Some(Type::Number) | None);
         for example in [json!(""), json!(0), json!(true), json!({}), json!([])] {
             let admits = |schema: &Schema| schema.kind.is_none_or(|kind| kind.admits(&example));
-            if is_listed || !admits(old) || (sieve.has_valid() && node.needs_only_a_sample()) {
+            let has_sample = sieve.has_valid() && node.needs_only_a_sample();
+            if is_listed || !admits(old) || has_sample || sieve.is_done() {
                 continue;
             }
             // If the new schema refuses the type, no detail of the value matters to it.
             let node = Node {
                 new: if admits(new) { new } else { old },
-                ..node
+                ..*node
             };
             match example {
-                Value::String(_) => self.strings(&node, &mut sieve),
-                Value::Number(_) => self.numbers(&node, &mut sieve),
+                Value::String(_) => self.strings(&node, sieve),
+                Value::Number(_) => self.numbers(&node, sieve),
                 Value::Bool(_) => sieve.offer_all([json!(true), json!(false)]),
                 _ if old.is_implied() && node.new.is_implied() && !interest.reaches_inside() => {}
-                Value::Object(_) => self.objects(&node, &mut sieve),
-                _ => self.arrays(&node, &mut sieve),
+                Value::Object(_) => self.objects(&node, sieve),
+                _ => self.arrays(&node, sieve),
             }
             let lists_wholes = |schema: &Schema| {
                 schema
@@ -168,12 +247,11 @@ impl Explorer {
                     .any(|it| it.is_object() || it.is_array())
             };
             if (example.is_object() || example.is_array())
-                && old != new
+                && !node.is_harmless
                 && node.schemas().any(lists_wholes)
             {
                 self.gap("an enum lists whole objects or arrays");
             }
         }
-        sieve.finish()
     }
 }

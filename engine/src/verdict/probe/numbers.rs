@@ -9,10 +9,11 @@ use crate::schema::Type;
 /// Factors are exact in billionths.
 const SCALE: i128 = 1_000_000_000;
 const MAX_FACTORS: usize = 5;
+const MAX_CANDIDATES: usize = 200_000;
 /// Among this many multiples in a row, one is divisible by none of the other factors.
 const RUN: usize = 14;
 
-impl Explorer {
+impl Explorer<'_> {
     pub(super) fn numbers(&mut self, node: &Node<'_>, sieve: &mut Sieve<'_>) {
         if sieve.offer(1.into()).valid && node.needs_only_a_sample() {
             return;
@@ -54,6 +55,11 @@ impl Explorer {
             steps.extend(combined.into_iter().chain([factor]));
         }
 
+        let most_anchors = MAX_CANDIDATES / (steps.len() * (2 * reach as usize + 1)) + 1;
+        if anchors.len() > most_anchors {
+            self.gap("too many numbers are listed");
+            anchors.truncate(most_anchors);
+        }
         let mut candidates = Vec::new();
         for distance in (0..=reach).flat_map(|distance| [distance, -distance]) {
             for (step, anchor) in steps

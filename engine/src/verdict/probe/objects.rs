@@ -1,14 +1,18 @@
 //! Objects: every combination of the fields that conditions tie together, and each other field on its own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use serde_json::{Map, Value};
 
+use super::sieve::{MAX_COMBINATIONS, MAX_WEIGHT};
 use super::{Explorer, Interest, Node, Probe, Sieve};
+use crate::schema::budget::weight;
 use crate::schema::{Additional, Child, Schema};
 
-const MAX_COMBINATIONS: usize = 20_000;
 const MAX_FIELDS: usize = 5_000;
+
+/// Keys that a rule about the keys of a map is likely to refuse.
+const ODD_KEYS: [&str; 4] = ["a b", "*", "", "kubernetes.io/name"];
 
 type Fields = Map<String, Value>;
 
@@ -33,50 +37,25 @@ struct Parts {
     fillers: Vec<(String, Value)>,
 }
 
-impl Explorer {
+impl Explorer<'_> {
     pub(super) fn objects(&mut self, node: &Node<'_>, sieve: &mut Sieve<'_>) {
         let parts = self.parts(node);
-        let is_settled =
-            node.keeps_its_conditions() && !parts.tied_field_changed && parts.counts.is_empty();
-        let mut bases = Vec::new();
-        let mut combinations = Combinations::new(
-            parts
-                .tied
-                .iter()
-                .map(|choice| choice.values.len())
-                .collect(),
-        );
-        for tried in 0.. {
-            let Some(picks) = combinations.next() else {
-                break;
-            };
-            if tried > 0 && (tried == MAX_COMBINATIONS || !self.spend()) {
-                self.gap("too many fields depend on each other");
-                break;
+        let is_settled = node.outer.is_empty()
+            && sieve.conditions.are_settled()
+            && !parts.tied_field_changed
+            && parts.counts.is_empty();
+        let sizes = parts.tied.iter().map(|choice| choice.values.len());
+        for deviations in Combinations::new(sizes.collect()) {
+            let is_needed = !parts.counts.is_empty();
+            if sieve.is_done() || (deviations.len() > 1 && !sieve.takes_combination(is_needed)) {
+                return;
             }
-            let mut fields = parts.base.clone();
-            for (choice, pick) in parts.tied.iter().zip(picks) {
-                put(&mut fields, &choice.name, &choice.values[pick]);
-            }
-            if parts.offer(&fields, sieve) || (tried == 0 && !parts.counts.is_empty()) {
-                bases.push(fields);
+            let fields = parts.combine(&deviations);
+            if parts.offer(&fields, sieve) || (deviations.is_empty() && !parts.counts.is_empty()) {
+                parts.offer_loose(&fields, sieve);
             }
             if sieve.has_valid() && (is_settled || node.needs_only_a_sample()) {
-                break;
-            }
-        }
-        for (index, base) in bases.iter().enumerate() {
-            for (choice, value) in parts
-                .loose
-                .iter()
-                .flat_map(|it| it.values.iter().map(move |value| (it, value)))
-            {
-                if index > 0 && !self.spend() {
-                    return self.gap("too many fields depend on each other");
-                }
-                let mut fields = base.clone();
-                put(&mut fields, &choice.name, value);
-                parts.offer(&fields, sieve);
+                return;
             }
         }
     }
@@ -103,14 +82,24 @@ impl Explorer {
         } else {
             1 + usize::from(interest.variety > 0)
         };
-        let others: Vec<_> = unnamed.by_ref().take(unnamed_count).collect();
+        let mut others: Vec<_> = unnamed.by_ref().take(unnamed_count).collect();
+        let is_map = matches!(old.additional, Additional::Schema(_));
+        let asks_about_keys = is_map && interest.variety > node.outer.variety;
+        let odd_keys = ODD_KEYS
+            .map(str::to_owned)
+            .into_iter()
+            .chain(["k".repeat(400)]);
+        others.extend(odd_keys.filter(|key| asks_about_keys && !names.contains(key)));
 
-        let mut still_to_vary = if node.outer.variety > 0 { 2 } else { 0 };
+        let mut still_to_vary: usize = if node.outer.variety > 0 { 2 } else { 0 };
         for (name, is_named) in names
             .iter()
             .map(|name| (*name, true))
             .chain(others.iter().map(|name| (name, false)))
         {
+            if !self.proofs.budget.spend(name.len() + old.required.len()) {
+                break;
+            }
             let Some(was) = old.field(name) else { continue };
             let is = new.field(name);
             let child = if is_named {
@@ -126,19 +115,20 @@ impl Explorer {
                 .or(interest.elements.as_deref().filter(|_| !is_named));
             let is_tied =
                 asked.is_some() || (!parts.counts.is_empty() && (has_default || is_required));
-            let varies = !is_tied && still_to_vary > 0;
-            let is_changed =
-                is != Some(was) || (new.additional == Additional::Forbidden && new != old);
+            let varies = !is_tied && (still_to_vary > 0 || asks_about_keys);
+            let is_changed = !is.is_some_and(|is| self.proofs.is_harmless(was, is))
+                || (new.additional == Additional::Forbidden && new != old);
             if !(is_tied || is_required || is_changed || varies || !parts.counts.is_empty()) {
                 continue;
             }
-            still_to_vary -= usize::from(varies);
+            still_to_vary = still_to_vary.saturating_sub(usize::from(varies));
             let own = Interest::in_variety(if varies && !was.is_implied() {
                 node.outer.variety
             } else {
                 0
             });
-            let probes = self.below(child, was, is.unwrap_or(was), asked.unwrap_or(&own));
+            let found = self.below(child, was, is.unwrap_or(was), asked.unwrap_or(&own));
+            let probes = &found.probes;
             let sample = probes.first().map(|probe| probe.value.clone());
             let null = null_matters(was, is, is_named).then_some(Some(Value::Null));
             let values = |keep: &dyn Fn(usize, &Probe) -> bool| -> Vec<_> {
@@ -151,7 +141,7 @@ impl Explorer {
                     .collect()
             };
             if is_tied {
-                parts.tied_field_changed |= (is_changed && !is_harmless(was, is, &probes))
+                parts.tied_field_changed |= (is_changed && !is_harmless(was, is, probes))
                     || (is_required && !old.required.contains(name));
                 let mut values = values(&|_, _| true);
                 let is_wanted = is_required || asked.is_some_and(|asked| asked.variety > 0);
@@ -171,6 +161,12 @@ impl Explorer {
                 None if is_required => parts
                     .base
                     .extend(null.flatten().map(|null| (name.clone(), null))),
+                Some(sample)
+                    if !is_named
+                        && weight(&sample) * parts.counts.last().unwrap_or(&0) > MAX_WEIGHT =>
+                {
+                    self.gap("its bound on fields is too large to reach");
+                }
                 Some(sample) if !is_named => {
                     let keys = unnamed
                         .by_ref()
@@ -247,9 +243,36 @@ fn put(fields: &mut Fields, name: &str, value: &Option<Value>) {
 }
 
 impl Parts {
+    fn combine(&self, deviations: &[Deviation]) -> Fields {
+        let mut fields = self.base.clone();
+        let firsts = self.tied.iter().map(|choice| (choice, 0));
+        let others = deviations.iter().map(|(at, pick)| (&self.tied[*at], *pick));
+        for (choice, pick) in firsts.chain(others) {
+            put(&mut fields, &choice.name, &choice.values[pick]);
+        }
+        fields
+    }
+
+    /// Offers `base` with each value of each loose field.
+    fn offer_loose(&self, base: &Fields, sieve: &mut Sieve<'_>) {
+        for choice in &self.loose {
+            for value in &choice.values {
+                if sieve.is_done() {
+                    return;
+                }
+                let mut fields = base.clone();
+                put(&mut fields, &choice.name, value);
+                self.offer(&fields, sieve);
+            }
+        }
+    }
+
     /// Offers `fields` as they are and filled up to each count. Returns whether they lead a class.
     fn offer(&self, fields: &Fields, sieve: &mut Sieve<'_>) -> bool {
         let mut leads_class = sieve.offer(fields.clone().into()).leads_class;
+        if self.counts.is_empty() {
+            return leads_class;
+        }
         let mut filled = fields.clone();
         let mut fillers = self
             .fillers
@@ -257,6 +280,9 @@ impl Parts {
             .filter(|(name, _)| !fields.contains_key(name))
             .cloned();
         for count in self.counts.range(fields.len() + 1..) {
+            if sieve.is_done() {
+                break;
+            }
             filled.extend(fillers.by_ref().take(count - filled.len()));
             leads_class |= sieve.offer(filled.clone().into()).leads_class;
         }
@@ -264,35 +290,38 @@ impl Parts {
     }
 }
 
-/// Every way to pick one of `sizes[i]` things for each `i`, those with the fewest picks other than the first
-/// coming first, so that a search that is cut short has tried the simplest.
+/// A position, and which of its things is picked in place of the first.
+type Deviation = (usize, usize);
+
+/// Every way to pick one of `sizes[i]` things for each `i`, those with the fewest deviations coming first, so that
+/// a search that is cut short has tried the simplest.
 struct Combinations {
     sizes: Vec<usize>,
-    /// Picks still to yield or to extend, each with the position from which it may deviate further.
-    queue: std::collections::VecDeque<(Vec<usize>, usize)>,
+    queue: VecDeque<Vec<Deviation>>,
 }
 
 impl Combinations {
     fn new(sizes: Vec<usize>) -> Self {
-        Self {
-            queue: [(vec![0; sizes.len()], 0)].into(),
-            sizes,
-        }
+        let queue = [Vec::new()].into();
+        Self { sizes, queue }
     }
 }
 
 impl Iterator for Combinations {
-    type Item = Vec<usize>;
+    type Item = Vec<Deviation>;
 
-    fn next(&mut self) -> Option<Vec<usize>> {
-        let (picks, from) = self.queue.pop_front()?;
-        let deviations =
+    fn next(&mut self) -> Option<Self::Item> {
+        let deviations = self.queue.pop_front()?;
+        let from = deviations.last().map_or(0, |(at, _)| at + 1);
+        let further =
             (from..self.sizes.len()).flat_map(|at| (1..self.sizes[at]).map(move |pick| (at, pick)));
-        for (at, pick) in deviations.take((MAX_COMBINATIONS + 1).saturating_sub(self.queue.len())) {
-            let mut next = picks.clone();
-            next[at] = pick;
-            self.queue.push_back((next, at + 1));
-        }
-        Some(picks)
+        // The sieve gives up, and says so, before it comes to one that is left out here.
+        let singles: usize = self.sizes.iter().sum();
+        let room = (singles + MAX_COMBINATIONS + 1).saturating_sub(self.queue.len());
+        let extended = further
+            .take(room)
+            .map(|next| [&deviations[..], &[next]].concat());
+        self.queue.extend(extended);
+        Some(deviations)
     }
 }

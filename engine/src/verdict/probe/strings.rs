@@ -8,7 +8,7 @@ use crate::schema::format::Format;
 
 const LETTERS: &str = "abcdefghijklmnopqrstuvwxyz0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
-impl Explorer {
+impl Explorer<'_> {
     pub(super) fn strings(&mut self, node: &Node<'_>, sieve: &mut Sieve<'_>) {
         if sieve.offer("example".into()).valid && node.needs_only_a_sample() {
             return;
@@ -39,7 +39,7 @@ impl Explorer {
             lengths.extend(schema.length.edges());
         }
         lengths.retain(|length| node.old.length.max.is_none_or(|max| *length <= max));
-        let found = language::representatives(&patterns, &lengths);
+        let found = language::representatives(&patterns, &lengths, self.proofs.budget);
         if !found.is_complete && !node.needs_only_a_sample() {
             self.gap("its patterns and lengths are too large to compare");
         }
@@ -53,7 +53,12 @@ impl Explorer {
             .map(str::to_owned)
             .collect();
         for seed in seeds {
-            sieve.offer_all(neighbours(&seed, variety).map(Value::from));
+            for neighbour in neighbours(&seed, variety) {
+                if sieve.is_done() || sieve.has_variety() {
+                    return;
+                }
+                sieve.offer(neighbour.into());
+            }
         }
     }
 }

@@ -1,0 +1,235 @@
+//! From a rule that sees what the new schema makes of a value, to a term about what the old schema made of it.
+
+use kube_cel::cel::IdedExpr;
+use kube_cel::cel::common::ast::{ComprehensionExpr, Expr, operators as op};
+use serde_json::Value;
+
+use super::operand::{FAULT, Operand, Stored, is_map};
+use super::term::{Domain, LIST, Term};
+use crate::schema::Schema;
+use crate::schema::cel::Rule;
+use crate::schema::cel::syntax::{is_double, literal, parts, spell};
+
+/// Choices repeat what is done with them, so a short rule can make a large term.
+const MAX_STEPS: usize = 4_000;
+/// Types and namespaces. Any other name is bound by a macro that the parser doesn't know.
+const GLOBALS: [&str; 11] = [
+    "bool", "double", "int", "string", "list", "map", "format", "ip", "math", "optional", "sets",
+];
+
+/// `None` if the rule is beyond this.
+pub(super) fn rule(rule: &Rule, old: &Schema, new: &Schema) -> Option<Term> {
+    let mut translator = Translator {
+        variables: vec![("self", Stored::variable(0, old, new).into())],
+        steps: 0,
+    };
+    translator.term(rule.expression()?)
+}
+
+struct Translator<'e, 's> {
+    variables: Vec<(&'e str, Operand<'s>)>,
+    steps: usize,
+}
+
+impl<'e, 's> Translator<'e, 's> {
+    fn term(&mut self, expression: &'e IdedExpr) -> Option<Term> {
+        self.operand(expression).map(Operand::into_term)
+    }
+
+    fn terms(&mut self, expression: &'e IdedExpr) -> Option<Vec<Term>> {
+        let parts = parts(expression).into_iter();
+        parts.map(|part| self.term(part)).collect()
+    }
+
+    fn step(&mut self) -> Option<()> {
+        self.steps += 1;
+        (self.steps < MAX_STEPS).then_some(())
+    }
+
+    /// Translates `expression`, and applies `change` to each of its alternatives.
+    fn each(
+        &mut self,
+        expression: &'e IdedExpr,
+        mut change: impl FnMut(&mut Self, Operand<'s>) -> Option<Operand<'s>>,
+    ) -> Option<Operand<'s>> {
+        self.operand(expression)?.map(&mut |operand| {
+            self.step()?;
+            change(self, operand)
+        })
+    }
+
+    fn operand(&mut self, expression: &'e IdedExpr) -> Option<Operand<'s>> {
+        self.step()?;
+        let term = match &expression.expr {
+            Expr::Ident(name) if GLOBALS.contains(&name.as_str()) && self.named(name).is_none() => {
+                Term::call(&format!("global {name}"), [])
+            }
+            Expr::Ident(name) => return self.named(name).cloned(),
+            Expr::Literal(_) => literal(expression)
+                .filter(|_| !is_double(expression))
+                .map_or_else(|| Term::call(&spell(expression), []), Term::Constant),
+            Expr::Select(select) => {
+                return self.each(&select.operand, |_, parent| {
+                    let (present, value) = parent.field(&select.field);
+                    Some(if select.test {
+                        Operand::Plain(present)
+                    } else {
+                        Operand::either(present, value, FAULT)
+                    })
+                });
+            }
+            Expr::List(list) if list.optional_indices.is_empty() => {
+                Term::call(LIST, self.terms(expression)?)
+            }
+            Expr::Map(_) => Term::call(&spell(expression), self.terms(expression)?),
+            Expr::Comprehension(each) => {
+                return self.each(&each.iter_range, |this, range| {
+                    this.comprehension(each, range).map(Operand::Plain)
+                });
+            }
+            Expr::Call(call) => {
+                let form = if call.target.is_some() { "." } else { "" };
+                return self.call(expression, &call.func_name, form);
+            }
+            _ => return None,
+        };
+        Some(Operand::Plain(term))
+    }
+
+    fn named(&self, name: &str) -> Option<&Operand<'s>> {
+        let found = self.variables.iter().rfind(|(known, _)| *known == name);
+        found.map(|(_, operand)| operand)
+    }
+
+    fn call(&mut self, expression: &'e IdedExpr, name: &str, form: &str) -> Option<Operand<'s>> {
+        let arguments = parts(expression);
+        let constant = arguments.last().and_then(|last| literal(last));
+        let term = match (name, &arguments[..], &constant) {
+            (op::LOGICAL_NOT, [inner], _) => self.term(inner)?.negated(),
+            (op::LOGICAL_AND, [left, right], _) => self.term(left)?.and(self.term(right)?),
+            (op::LOGICAL_OR, [left, right], _) => self.term(left)?.or(self.term(right)?),
+            (op::CONDITIONAL, [condition, yes, no], _) => {
+                let condition = self.term(condition)?;
+                let yes = self.operand(yes)?;
+                return Some(Operand::either(condition, yes, self.operand(no)?));
+            }
+            (op::EQUALS, [left, right], _) => self.equality(left, right)?,
+            (op::NOT_EQUALS, [left, right], _) => self.equality(left, right)?.negated(),
+            (op::IN, [needle, list], _) if is_list_of_literals(list) => {
+                let mut entries = parts(list).into_iter();
+                entries.try_fold(Term::constant(false), |found, entry| {
+                    Some(found.or(self.equality(needle, entry)?))
+                })?
+            }
+            (op::INDEX, [list, _], Some(Value::Number(index))) if index.is_i64() => {
+                return self.each(list, |_, list| Some(list.item(index.as_i64()?)));
+            }
+            ("size", [sized], _) => {
+                return self.each(sized, |_, sized| Some(Operand::Plain(sized.size())));
+            }
+            ("hasValue", [optional], _) => self.optional(optional)?.0,
+            ("value", [optional], _) => {
+                let (present, value) = self.optional(optional)?;
+                return Some(Operand::either(present, value, FAULT));
+            }
+            ("orValue", [optional, fallback], _) => {
+                let (present, value) = self.optional(optional)?;
+                return Some(Operand::either(present, value, self.operand(fallback)?));
+            }
+            // It skips its argument, which no other call does.
+            ("or", ..) => return None,
+            _ => Term::call(&format!("{form}{name}"), self.terms(expression)?),
+        };
+        Some(Operand::Plain(term))
+    }
+
+    fn equality(&mut self, left: &'e IdedExpr, right: &'e IdedExpr) -> Option<Term> {
+        match literal(right).filter(Value::is_string) {
+            Some(text) => self
+                .each(left, |_, it| Some(Operand::Plain(it.equals(&text))))
+                .map(Operand::into_term),
+            None => Some(self.term(left)?.equals(self.term(right)?)),
+        }
+    }
+
+    /// Whether a chain such as `self.?a.?b` has a value, and which. On create, `oldSelf` has none.
+    fn optional(&mut self, expression: &'e IdedExpr) -> Option<(Term, Operand<'s>)> {
+        let is_old_self =
+            |it: &IdedExpr| matches!(&it.expr, Expr::Ident(name) if name == "oldSelf");
+        let is_chain =
+            |it: &IdedExpr| matches!(&it.expr, Expr::Call(call) if call.func_name == op::OPT_INDEX);
+        if is_old_self(expression) {
+            return Some((Term::constant(false), FAULT));
+        }
+        let ([parent, name], true) = (&parts(expression)[..], is_chain(expression)) else {
+            return None;
+        };
+        let name = literal(name)?;
+        let name = name.as_str()?;
+        let (has_parent, parent) = if is_chain(parent) || is_old_self(parent) {
+            self.optional(parent)?
+        } else {
+            (Term::constant(true), self.operand(parent)?)
+        };
+        let present = parent.clone().map(&mut |it| {
+            self.step()?;
+            Some(Operand::Plain(it.field(name).0))
+        })?;
+        let value = parent.map(&mut |it| Some(it.field(name).1))?;
+        let present = has_parent.choose(present.into_term(), Term::constant(false));
+        Some((present, value))
+    }
+
+    fn comprehension(&mut self, each: &'e ComprehensionExpr, range: Operand<'s>) -> Option<Term> {
+        let next = self.variables.len();
+        let quantified = quantifier(each);
+        let variable = next + usize::from(quantified.is_none());
+        let size = range.size();
+        let any = Operand::Plain(Term::Variable(variable));
+        let (range, element) = match range {
+            Operand::Stored(stored) if stored.size().is_some() => {
+                let range = Term::At(stored.place.clone(), Domain::Typed);
+                match stored.items() {
+                    Some((was, is)) => (range, Stored::variable(variable, was, is).into()),
+                    None if is_map(stored.old) => (range, any),
+                    None => (stored.whole(), any),
+                }
+            }
+            other => (other.into_term(), any),
+        };
+        let element = (each.iter_var.as_str(), element);
+        if let Some((is_all, body)) = quantified {
+            self.variables.push(element);
+            let body = self.term(body)?;
+            self.variables.truncate(next);
+            let all = |body| Term::All(Box::new([range, size, body]));
+            return Some(if is_all {
+                all(body)
+            } else {
+                all(body.negated()).negated()
+            });
+        }
+        // The other macros all run to the end.
+        literal(&each.loop_cond).filter(|always| *always == true)?;
+        let start = self.term(&each.accu_init)?;
+        let running = (each.accu_var.as_str(), Operand::Plain(Term::Variable(next)));
+        self.variables.extend([running, element]);
+        let step = self.term(&each.loop_step)?;
+        let result = self.term(&each.result)?;
+        self.variables.truncate(next);
+        Some(Term::Fold(Box::new([range, start, step, result])))
+    }
+}
+
+/// For `all` and `exists`: whether it is `all`, and the condition.
+fn quantifier(each: &ComprehensionExpr) -> Option<(bool, &IdedExpr)> {
+    let is_all = literal(&each.accu_init)?.as_bool()?;
+    Some((is_all, parts(&each.loop_step).pop()?))
+}
+
+fn is_list_of_literals(expression: &IdedExpr) -> bool {
+    let entries = parts(expression);
+    matches!(expression.expr, Expr::List(_))
+        && !entries.is_empty()
+        && entries.into_iter().all(|entry| literal(entry).is_some())
+}

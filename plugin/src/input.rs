@@ -1,5 +1,7 @@
 //! Files, folders, standard input and kustomizations.
 
+use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -95,7 +97,7 @@ fn is_manifest(path: &Path) -> bool {
 pub fn dumps(paths: &[PathBuf]) -> Result<Vec<Manifest>> {
     let mut all = Vec::new();
     for path in paths {
-        let (objects, has_document) = read(std::slice::from_ref(path), true)?;
+        let (objects, has_document) = read(std::slice::from_ref(path), true, &|it| it)?;
         if !has_document {
             return Err(Failure::cannot(
                 format!("{} is empty, so no object was judged", name_of(path)),
@@ -117,11 +119,15 @@ fn name_of(file: &Path) -> String {
 
 /// The objects in `paths`, of which there may be none.
 pub fn objects(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>> {
-    Ok(read(paths, recursive)?.0)
+    Ok(read(paths, recursive, &|it| it)?.0)
 }
 
 /// Those, and whether there is any document, be it an empty list.
-fn read(paths: &[PathBuf], recursive: bool) -> Result<(Vec<Manifest>, bool)> {
+fn read<T: Send>(
+    paths: &[PathBuf],
+    recursive: bool,
+    keep: &(impl Fn(Manifest) -> T + Sync),
+) -> Result<(Vec<T>, bool)> {
     let mut all = Vec::new();
     for path in paths {
         let before = all.len();
@@ -138,14 +144,15 @@ fn read(paths: &[PathBuf], recursive: bool) -> Result<(Vec<Manifest>, bool)> {
         let name = name_of(&file);
         let content = bytes(&file)?;
         manifests.extend(
-            manifest::parse(&name, &content).map_err(|error| match Failure::from(error) {
-                failure if content.windows(3).any(|it| it == b"{{-" || it == b"{{ ") => {
-                    failure.next("If it is a template, render it first.")
+            manifest::parse_into(&name, &content, keep).map_err(|error| {
+                match Failure::from(error) {
+                    failure if content.windows(3).any(|it| it == b"{{-" || it == b"{{ ") => {
+                        failure.next("If it is a template, render it first.")
+                    }
+                    failure if !paths.contains(&file) => failure
+                        .next("Correct the file, or name the manifests instead of their folder."),
+                    failure => failure,
                 }
-                failure if !paths.contains(&file) => {
-                    failure.next("Correct the file, or name the manifests instead of their folder.")
-                }
-                failure => failure,
             })?,
         );
         has_document =
@@ -161,6 +168,70 @@ pub fn release(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>> {
         .map(|path| path.display().to_string())
         .collect();
     checked(objects(paths, recursive)?, &names.join(", "))
+}
+
+/// A release whose CRDs are kept as text until they are needed, which takes a fiftieth of the memory.
+pub struct PackedRelease {
+    pub crds: Vec<PackedCrd>,
+    pub others: Vec<Manifest>,
+}
+
+pub struct PackedCrd {
+    pub name: String,
+    pub group: String,
+    kind: String,
+    origin: String,
+    json: String,
+}
+
+impl PackedRelease {
+    /// Reads as [`release`] does.
+    pub fn read(path: &Path, recursive: bool) -> Result<Self> {
+        let (read, _) = read(&[path.to_owned()], recursive, &pack)?;
+        let (manifests, crds): (Vec<_>, Vec<_>) = read.into_iter().unzip();
+        let mut others = checked(manifests, &path.display().to_string())?;
+        others.retain(|it| !is_crd(&it.object));
+        let mut names = HashSet::new();
+        let crds = crds.into_iter().flatten();
+        let crds = crds.filter(|crd| names.insert(crd.name.clone())).collect();
+        Ok(Self { crds, others })
+    }
+}
+
+/// Leaves of a CRD what tells it from another.
+fn pack(mut manifest: Manifest) -> (Manifest, Option<PackedCrd>) {
+    if !is_crd(&manifest.object) {
+        return (manifest, None);
+    }
+    let crd = &mut manifest.object;
+    let mut json = serde_json::to_string(crd).unwrap_or_default();
+    json.shrink_to_fit();
+    let packed = PackedCrd {
+        name: crd.name().to_owned(),
+        group: crd.text(&["spec", "group"]).to_owned(),
+        kind: crd.text(&["spec", "names", "kind"]).to_owned(),
+        origin: manifest.origin.clone(),
+        json,
+    };
+    crd["spec"] = BuildHasherDefault::<DefaultHasher>::default()
+        .hash_one(&packed.json)
+        .into();
+    (manifest, Some(packed))
+}
+
+impl PackedCrd {
+    pub fn describes(&self, object: &serde_json::Value) -> bool {
+        object.group() == self.group && object.kind() == self.kind
+    }
+
+    pub fn compile(&self) -> Result<Crd> {
+        let object = serde_json::from_str(&self.json)
+            .map_err(|error| manifest::Error::new(&self.origin, error))?;
+        crd(&Manifest {
+            object,
+            origin: self.origin.clone(),
+        })
+    }
 }
 
 pub fn checked(manifests: Vec<Manifest>, source: &str) -> Result<Vec<Manifest>> {
@@ -242,18 +313,20 @@ pub fn rules(file: Option<&Path>) -> Result<Rules> {
     })
 }
 
-/// The same, with a word if the file's conversions are all for other CRDs, as after a slip in a name.
 pub fn rules_for(file: Option<&Path>, crds: &[Crd]) -> Result<Rules> {
+    let names: Vec<_> = crds.iter().map(|crd| crd.name.as_str()).collect();
+    rules_for_names(file, &names)
+}
+
+/// The same, with a word if the file's conversions are all for other CRDs, as after a slip in a name.
+pub fn rules_for_names(file: Option<&Path>, crds: &[&str]) -> Result<Rules> {
     let rules = rules(file)?;
     let own = if file.is_some() {
         rules.own_crds()
     } else {
         Vec::new()
     };
-    if !own.is_empty()
-        && !crds.is_empty()
-        && crds.iter().all(|crd| !own.contains(&crd.name.as_str()))
-    {
+    if !own.is_empty() && !crds.is_empty() && crds.iter().all(|crd| !own.contains(crd)) {
         ui::note(&format!(
             "The rules convert only {}, which this release doesn't have.",
             own.join(", ")

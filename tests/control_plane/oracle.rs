@@ -146,6 +146,8 @@ pub fn unconfirmed(
     new: &Value,
     findings: &[Value],
 ) -> Vec<String> {
+    let is_refusal =
+        |finding: &Value| finding["rule"] == "refused-crd" || finding["rule"] == "may-be-refused";
     let mut installed = None;
     let mut doubt = |finding: &Value| {
         let (effect, witness) = (finding["effect"].as_str()?, &finding["witness"]);
@@ -165,6 +167,7 @@ pub fn unconfirmed(
         };
         let effects = match installed.get_or_insert_with(|| Installed::new(cluster, new)) {
             Ok(new) => new.effects(witness, &before),
+            Err(_) if findings.iter().any(is_refusal) => return None,
             Err(reason) => return Some(format!("the server refuses the new CRD: {reason}")),
         };
         // An object that is refused shows nothing else.

@@ -1,5 +1,6 @@
 //! `check` on labelled changes, with every witness put to the API server.
 
+use flink_engine::address::Address;
 use flink_engine::object::Object;
 use flink_tests::fixtures::{self, crd, value};
 use flink_tests::{Cluster, plugin, repository};
@@ -96,6 +97,12 @@ const MORE_CASES: &str = r#"
 - [breaking, {type: object, properties: *pair}, {type: object, properties: *pair, x-kubernetes-validations: [{rule: self.c > 0}]}]
 - [compatible, {type: object, properties: *pair}, {type: object, properties: *pair, x-kubernetes-validations: [{rule: self == oldSelf}]}]
 - [breaking, {type: integer}, {type: integer, maximum: 3, default: 4}]
+- [breaking, {type: string}, {type: string, pattern: '(a{40}){40}'}]
+- [compatible, {type: string, maxLength: 9}, {type: string, maxLength: 9, x-kubernetes-validations: [{rule: "true || self.matches('(a{30}|b{2}){30}')"}]}]
+- [breaking, {type: string, maxLength: 60}, {type: string, maxLength: 60, x-kubernetes-validations: [{rule: "!isIP(self)"}]}]
+- [breaking, {type: string, maxLength: 60}, {type: string, maxLength: 60, x-kubernetes-validations: [{rule: "!isURL(self) || url(self).getScheme() == 'https'"}]}]
+- [breaking, {x-kubernetes-int-or-string: true}, {x-kubernetes-int-or-string: true, x-kubernetes-validations: [{rule: "type(self) == string || self > 0"}]}]
+- [breaking, &ports {type: object, maxProperties: 9, additionalProperties: {type: string}}, {<<: *ports, x-kubernetes-validations: [{rule: "self.all(key, int(key) > 0)"}]}]
 - - breaking
   - {type: object, properties: &tied {a: {type: object, properties: {b: {type: integer}}, not: {properties: {b: {enum: [0]}}}}}, x-kubernetes-validations: [&same {rule: has(self.a) == has(self.a)}]}
   - {type: object, properties: *tied, required: [a], x-kubernetes-validations: [*same]}
@@ -123,6 +130,148 @@ fn judges_further_kinds_of_change() {
     assert!(faults.is_empty(), "{faults:#?}");
 }
 
+/// Each line: whether the API server takes it, and a patch of the CRD's `spec`, its `version` or its one `rule`.
+const SETTINGS: &str = r#"
+- [false, rule, {fieldPath: .absent}]
+- [true, rule, {fieldPath: ".labels['a.b']", reason: FieldValueForbidden}]
+- [false, rule, {reason: Because}]
+- [false, rule, {message: "two\nlines"}]
+- [false, rule, {rule: "true ||\nfalse"}]
+- [true, rule, {rule: "true ||\nfalse", message: never}]
+- [false, rule, {optionalOldSelf: false}]
+- [false, rule, {messageExpression: self.size}]
+- [false, rule, {messageExpression: "'is ' + string(self.size)"}]
+- [true, rule, {messageExpression: "'is ' + self.name"}]
+- [false, version, {additionalPrinterColumns: [{name: A, type: object, jsonPath: .spec}]}]
+- [false, version, {additionalPrinterColumns: [{name: A, type: string, format: uri, jsonPath: .spec}]}]
+- [false, version, {additionalPrinterColumns: [{name: A, type: string, jsonPath: spec}]}]
+- [false, version, {deprecationWarning: old}]
+- [true, version, {deprecated: true, deprecationWarning: old}]
+- [false, version, {selectableFields: [{jsonPath: .spec.labels}]}]
+- [true, version, {selectableFields: [{jsonPath: .spec.labels.team}]}]
+- [false, version, {subresources: {scale: {specReplicasPath: .status.size, statusReplicasPath: .status.size}}}]
+- [false, version, {subresources: {status: {}}, schema: {openAPIV3Schema: {maxProperties: 9}}}]
+- [false, version, {schema: {openAPIV3Schema: {properties: {kind: {type: string, default: Widget}}}}}]
+- [false, spec, {names: {shortNames: [W]}}]
+- [false, spec, {names: {listKind: Widget}}]
+- [false, spec, {conversion: {strategy: Other}}]
+- [false, spec, {conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v2], clientConfig: {url: "https://127.0.0.1:1"}}}}]
+- [false, spec, {conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: {url: "http://127.0.0.1:1"}}}}]
+"#;
+
+#[test]
+fn refuses_the_crds_that_the_server_refuses() {
+    let cluster = Cluster::bare();
+    let spec = value(
+        "{type: object, x-kubernetes-validations: [{rule: 'true'}], properties: {size: {type: integer},
+          name: {type: string, maxLength: 9}, labels: {type: object, additionalProperties: {type: string}}}}",
+    );
+    let old = crd("example.com", "Widget", "v1", json!({"spec": spec}));
+    for case in value(SETTINGS).list(&[]) {
+        let mut new = old.clone();
+        let pointer = match case[1].as_str().unwrap() {
+            "spec" => "/spec",
+            "version" => "/spec/versions/0",
+            _ => {
+                "/spec/versions/0/schema/openAPIV3Schema/properties/spec/x-kubernetes-validations/0"
+            }
+        };
+        let part = new.pointer_mut(pointer).unwrap();
+        *part = fixtures::patched(part, case[2].clone());
+        let answer = cluster.call(cluster.api.dry().create(&Address::crds(), &new));
+        assert_eq!(answer.is_ok(), case[0], "{case}: {answer:?}");
+        let report = check(&cluster, &old, &new);
+        let is_refused = report
+            .list(&["findings"])
+            .iter()
+            .any(|it| it["rule"] == "refused-crd");
+        assert_eq!(is_refused, answer.is_err(), "{case}: {report}");
+        assert_eq!(report["safe"], case[0], "{case}: {report}");
+    }
+}
+
+#[test]
+fn the_server_confirms_what_subresources_do_to_objects() {
+    let cluster = Cluster::bare();
+    let fields = value(
+        "{spec: {type: object, properties: {size: {type: integer}, few: {type: integer, minimum: 0, maximum: 9},
+            maybe: {type: integer, minimum: 0, maximum: 9, nullable: true},
+            any: {type: object, x-kubernetes-preserve-unknown-fields: true}}},
+          status: {type: object}}",
+    );
+    let old = crd("example.com", "Widget", "v1", fields);
+    let installed = Installed::new(&cluster, &old).unwrap();
+    let scaled = |path| json!({"status": {}, "scale": {"specReplicasPath": path, "statusReplicasPath": ".status.size"}});
+    let cases = [
+        (scaled(".spec.size"), "breaking"),
+        (scaled(".spec.few"), "compatible"),
+        (scaled(".spec.maybe"), "breaking"),
+        (scaled(".spec.any.deep.size"), "breaking"),
+        (json!({}), "breaking"),
+    ];
+    for (subresources, verdict) in cases {
+        let mut new = old.clone();
+        new["spec"]["versions"][0]["subresources"] = subresources;
+        let report = check(&cluster, &old, &new);
+        assert_eq!(report["verdict"], verdict, "{report}");
+        let doubts = unconfirmed(&cluster, &installed, &new, report.list(&["findings"]));
+        assert!(doubts.is_empty(), "{doubts:#?}");
+    }
+}
+
+#[test]
+fn is_a_gate_for_the_author_of_a_crd() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, content: String| {
+        std::fs::write(folder.path().join(name), content).unwrap();
+        folder.path().join(name).display().to_string()
+    };
+    let widget = |port: Value| {
+        let probe = json!({"type": "object", "properties": {"port": port}});
+        let spec = json!({"type": "object", "properties": {"live": probe, "ready": probe, "startup": probe}});
+        crd("example.com", "Widget", "v2", json!({"spec": spec}))
+    };
+    let mut old = widget(json!({"type": "integer"}));
+    let retired = json!({"name": "v1", "served": false, "storage": false});
+    let retired = fixtures::patched(&old["spec"]["versions"][0], retired);
+    old["spec"]["versions"]
+        .as_array_mut()
+        .unwrap()
+        .push(retired);
+    let gadget = crd("example.com", "Gadget", "v1", json!({}));
+    let both = file("both", format!("{old}{gadget}"));
+    let old = file("old", old.to_string());
+    let rule = json!([{"rule": "self > 0", "message": "no port 0"}]);
+    let new = file(
+        "new",
+        widget(json!({"type": "integer", "x-kubernetes-validations": rule})).to_string(),
+    );
+
+    plugin(&["check", &old, &new])
+        .exits(1)
+        .says("(1 error, 0 warnings)")
+        .says(r#".spec.live.port now must satisfy the rule "no port 0""#)
+        .says("also in 2 other paths")
+        .says(r#"witness: {"spec":{"live":{"port":0}}}"#)
+        .says("Keep accepting");
+    let waivers = file(
+        "waivers",
+        "waivers: [{rule: rejected, crd: '*.example.com', path: '**.port', reason: unused}]"
+            .to_owned(),
+    );
+    let waived = |old: &str, more: &[&str]| {
+        plugin(&[&["check", old, &new, "--waivers", &waivers], more].concat())
+    };
+    waived(&old, &[]).exits(0);
+    waived(&old, &["--stored-versions", "widgets.example.com=v1"])
+        .exits(1)
+        .says("it drops version v1");
+    waived(&old, &["--stored-versions", "v3"])
+        .exits(2)
+        .says("has the version v3");
+    waived(&both, &[]).exits(1).says("error: crd-dropped");
+}
+
 #[test]
 fn estimates_the_cost_of_rules_as_the_server_does() {
     let cluster = Cluster::bare();
@@ -143,12 +292,7 @@ fn estimates_the_cost_of_rules_as_the_server_does() {
         let [old, new] =
             [list, guarded].map(|spec| crd("example.com", "Widget", "v1", json!({"spec": spec})));
         let is_refused = cluster
-            .call(
-                cluster
-                    .api
-                    .dry()
-                    .create(&flink_engine::address::Address::crds(), &new),
-            )
+            .call(cluster.api.dry().create(&Address::crds(), &new))
             .is_err();
         let report = check(&cluster, &old, &new);
         let says = |rule: &str| {

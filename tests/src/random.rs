@@ -145,6 +145,9 @@ impl Random {
             ("boolean", _) => format!("!{this}"),
             ("string", 0) => format!("{this}.startsWith('a') || {this} == '12'"),
             ("string", 1) => format!(r"{this}.matches('^\\w+$')"),
+            ("array", 2) if schema["items"]["type"].is_string() && this == "self" => {
+                format!("self.all(one, self.exists_one(other, one {order} other))")
+            }
             ("array", 0 | 1) => format!(
                 "{this}.{}(it, {})",
                 self.pick(&["all", "exists", "exists_one"]),
@@ -161,6 +164,10 @@ impl Random {
                     (1, one, other) => format!(
                         "!has({this}.{one}) || !has({this}.{other}) || {this}.{one} {order} {this}.{other}"
                     ),
+                    (2, one, other) if self.chance(40) => self.rule(
+                        &schema["properties"][&one],
+                        &format!("(has({this}.{one}) ? {this}.{one} : {this}.{other})"),
+                    )?,
                     (2, one, _) => {
                         self.rule(&schema["properties"][&one], &format!("{this}.{one}"))?
                     }
@@ -175,6 +182,42 @@ impl Random {
         })
     }
 
+    /// A rule made of several, so that one may imply another.
+    fn compound_rule(&mut self, schema: &Value) -> Option<String> {
+        let first = self.rule(schema, "self")?;
+        let first = match schema["x-kubernetes-validations"][0]["rule"].as_str() {
+            Some(earlier) if self.chance(60) => earlier.to_owned(),
+            _ => first,
+        };
+        let second = self.rule(schema, "self")?;
+        Some(match self.0.u8(..8) {
+            0 | 1 => format!("({first}) || ({second})"),
+            2 => format!("({first}) && ({second})"),
+            3 => format!("({first}) ? ({second}) : true"),
+            4 => format!("(({first}) ? 1 : 0) + (({second}) ? 1 : 0) >= 1"),
+            _ => second,
+        })
+    }
+
+    /// A part of a CRD's version outside its schema, which the API server may refuse.
+    pub fn version_setting(&mut self) -> Value {
+        let paths = [".spec.a", ".spec.b", ".spec.a.b", ".spec.d", ".status.a"];
+        let path = self.pick(&paths);
+        match self.0.u8(..6) {
+            0 => json!({"selectableFields": [{"jsonPath": path}]}),
+            1 => {
+                let kind = self.pick(&["string", "date", "object"]);
+                json!({"additionalPrinterColumns": [{"name": "A", "type": kind, "jsonPath": path}]})
+            }
+            2 => json!({"subresources": {"status": {}}}),
+            _ => {
+                let selector = self.chance(30).then(|| self.pick(&paths));
+                let scale = json!({"specReplicasPath": path, "statusReplicasPath": ".status.a", "labelSelectorPath": selector});
+                json!({"subresources": {"scale": scale}})
+            }
+        }
+    }
+
     /// Adds or replaces one keyword.
     fn restrict(&mut self, schema: &mut Value) {
         let kind = schema.text(&["type"]).to_owned();
@@ -185,10 +228,15 @@ impl Random {
                 json!({self.pick(&["allOf", "anyOf", "oneOf"]): [self.test(schema), self.test(schema)]})
             }
             (4, _) => json!({"not": self.test(schema)}),
-            (5 | 6, _) => self.rule(schema, "self").map_or(
-                json!({}),
-                |rule| json!({"x-kubernetes-validations": [{"rule": rule}]}),
-            ),
+            (5 | 6 | 10 | 11, _) => match self.compound_rule(schema) {
+                Some(rule) => {
+                    let field = self
+                        .chance(10)
+                        .then(|| self.pick(&[".a", ".d", "['b']", ".a.a"]));
+                    json!({"x-kubernetes-validations": [{"rule": rule, "fieldPath": field}]})
+                }
+                None => json!({}),
+            },
             (7, "string") => json!({"format": self.pick(&FORMATS)}),
             (7, "object" | "array") => json!({"x-kubernetes-preserve-unknown-fields": true}),
             (8 | 9, "array") if schema["items"]["properties"].is_object() => {

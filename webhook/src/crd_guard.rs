@@ -10,12 +10,20 @@ use flink_engine::guard::{Request, hooks};
 use flink_engine::object::Object;
 use flink_engine::report::{Finding, Findings};
 
+use flink_engine::schema::Limits;
+
 use crate::server::Refusal;
-use crate::state::State;
+use crate::state::{Attended, State};
 
 const DEADLINE: Duration = Duration::from_secs(hooks::TIMEOUT - 2);
 /// Small enough to keep memory flat whatever the number of objects.
 const PAGE: usize = 100;
+/// For comparing the two CRDs, which only spares the look at the objects.
+const LIMITS: Limits = Limits {
+    work: Limits::FULL.work / 4,
+    memory: 16 << 20,
+    time: Duration::from_secs(3),
+};
 
 pub async fn review(
     state: &Arc<State>,
@@ -43,8 +51,11 @@ async fn examine(
     found: &mut Findings,
 ) -> Result<Option<String>, Refusal> {
     let shared = request.clone();
+    let attended = Attended::new(LIMITS);
+    let budget = attended.budget();
     let read = state.compute(move || {
-        Crd::new(&shared.old_object).map(|old| (crds::concern(&shared, &old), Arc::new(old)))
+        let old = Crd::within(&shared.old_object, &budget);
+        old.map(|old| (crds::concern(&shared, &old, &budget), Arc::new(old)))
     });
     let (concern, old) = read
         .await
@@ -75,9 +86,10 @@ async fn examine(
             };
             if let Some(new) = new.clone() {
                 let old = old.clone();
+                let budget = attended.budget();
                 found.extend(
                     state
-                        .compute(move || crds::harms(&old, &new, page))
+                        .compute(move || crds::harms(&old, &new, page, &budget))
                         .await
                         .ok_or_else(Refusal::crashed)?,
                 );

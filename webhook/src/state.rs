@@ -6,6 +6,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use axum::body::Bytes;
 use flink_api::Api;
 use flink_engine::rules::Rules;
+use flink_engine::schema::{Budget, Limits};
 use tokio::sync::Semaphore;
 
 use crate::metrics::Metrics;
@@ -28,6 +29,25 @@ impl<T> Current<T> {
 
     pub fn set(&self, value: T) {
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(value);
+    }
+}
+
+/// A budget that ends with the future that holds it: when the client leaves, or at a deadline.
+pub struct Attended(Budget);
+
+impl Attended {
+    pub fn new(limits: Limits) -> Self {
+        Self(Budget::new(limits))
+    }
+
+    pub fn budget(&self) -> Budget {
+        self.0.clone()
+    }
+}
+
+impl Drop for Attended {
+    fn drop(&mut self) {
+        self.0.cancel();
     }
 }
 

@@ -132,8 +132,9 @@ impl Crd {
     }
 
     /// Replaces what the CRD says of the versions that objects in etcd may have. The storage version stays one.
-    pub fn assume_stored(&mut self, versions: &[String]) {
-        let is_stored = |version: &&Version| version.storage || versions.contains(&version.name);
+    pub fn assume_stored(&mut self, versions: &[&str]) {
+        let is_stored =
+            |version: &&Version| version.storage || versions.contains(&version.name.as_str());
         let stored = self.versions.iter().filter(is_stored);
         self.stored_versions = stored.map(|version| version.name.clone()).collect();
     }

@@ -4,8 +4,9 @@ use super::catalogue::*;
 use super::{Request, at};
 use crate::crd::{CONVERTING, Crd};
 use crate::object::Object;
-use crate::report::{Finding, Severity, Verdict};
+use crate::report::{Finding, Severity, Verdict, rules};
 use crate::rules::Rules;
+use crate::schema::Budget;
 use crate::verdict::{Judge, Means};
 
 /// What it takes to decide on a write of a CRD.
@@ -19,7 +20,8 @@ pub enum Concern {
 }
 
 /// Looks at the two CRDs alone. Whoever applies a CRD directly converts nothing, so no rules count here.
-pub fn concern(request: &Request, old: &Crd) -> Concern {
+/// Past `budget`, the objects decide.
+pub fn concern(request: &Request, old: &Crd, budget: &Budget) -> Concern {
     let (was, is) = (&request.old_object, &request.object);
     let if_any = |finding| Concern::IfAnyObject(Box::new(finding));
     if request.is_delete() {
@@ -56,16 +58,20 @@ pub fn concern(request: &Request, old: &Crd) -> Concern {
             "is still needed: without it, an old manifest loses its renamed fields",
         ));
     }
-    let Ok(new) = Crd::new(is) else {
+    let Ok(new) = Crd::within(is, budget) else {
         return if_any(Finding::new(
             &CRD_HARMS_OBJECTS,
             "the new CRD can't be read, so harm to stored objects can't be ruled out",
         ));
     };
-    let findings = Judge::new(old, &new, &Rules::default(), Means::default()).compare();
+    let findings = Judge::new(old, &new, &Rules::default(), Means::default())
+        .within(budget)
+        .compare();
     match (
         Verdict::of(&findings),
-        findings.iter().find(|it| it.is_about_conversion()),
+        findings
+            .iter()
+            .find(|it| it.is_about_conversion() || it.is(&rules::STATUS_REMOVED)),
     ) {
         (Verdict::Compatible, _) => Concern::None,
         (_, Some(finding)) => if_any(harm(finding.clone())),
@@ -74,9 +80,14 @@ pub fn concern(request: &Request, old: &Crd) -> Concern {
 }
 
 /// The harm that replacing `old` with `new` does to these objects, which were all read at one version.
-pub fn harms(old: &Crd, new: &Crd, objects: Vec<serde_json::Value>) -> Vec<Finding> {
+pub fn harms(
+    old: &Crd,
+    new: &Crd,
+    objects: Vec<serde_json::Value>,
+    budget: &Budget,
+) -> Vec<Finding> {
     let no_rules = Rules::default();
-    let judge = Judge::new(old, new, &no_rules, Means::default());
+    let judge = Judge::new(old, new, &no_rules, Means::default()).within(budget);
     let is_main_view = objects.first().map(Object::version) == old.version_to_read();
     let findings = if is_main_view {
         judge.examine(objects).findings

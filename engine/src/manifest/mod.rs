@@ -5,6 +5,7 @@ mod node;
 use std::borrow::Cow;
 use std::fmt;
 
+use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy, Options, Spanned};
@@ -46,18 +47,77 @@ impl Error {
 
 /// Reads every object in `bytes`. Lists are flattened, and empty documents are skipped.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Manifest>, Error> {
-    let mut manifests = Vec::new();
-    for (document, line) in values(file, bytes)? {
-        flatten(document, format!("{file}:{line}"), &mut manifests)?;
+    parse_into(file, bytes, |manifest| manifest)
+}
+
+/// The same, but each object is passed to `keep` as soon as its document is read, so a large file is never held as JSON.
+pub fn parse_into<T: Send>(
+    file: &str,
+    bytes: &[u8],
+    keep: impl Fn(Manifest) -> T + Sync,
+) -> Result<Vec<T>, Error> {
+    let read = |text: &str, lines_before: u64| {
+        let mut manifests = Vec::new();
+        for (document, line) in values_in(file, text)? {
+            flatten(
+                document,
+                format!("{file}:{}", lines_before + line),
+                &mut manifests,
+            )?;
+        }
+        Ok(manifests.into_iter().map(&keep).collect::<Vec<_>>())
+    };
+    let text = joined_text(file, bytes)?;
+    let parts = split_documents(&text);
+    if parts.len() > 1 {
+        let each: Result<Vec<_>, Error> = parts
+            .into_par_iter()
+            .map(|(part, lines)| read(part, lines))
+            .collect();
+        if let Ok(each) = each {
+            return Ok(each.into_iter().flatten().collect());
+        }
     }
-    Ok(manifests)
+    // Only the whole text gives an error its place.
+    read(&text, 0)
+}
+
+/// Cuts a large text before some of its `---` lines. Each part comes with the number of lines before it.
+fn split_documents(text: &str) -> Vec<(&str, u64)> {
+    /// Less is not worth a thread.
+    const MIN_BYTES: usize = 64 << 10;
+    let mut parts = Vec::new();
+    let (mut start, mut lines) = (0, 0);
+    for (before, marker) in text.match_indices("\n---") {
+        let is_marker = text[before + marker.len()..].starts_with(['\n', '\r', ' ']);
+        if is_marker && before >= start + MIN_BYTES {
+            let part = &text[start..=before];
+            parts.push((part, lines));
+            lines += part.matches('\n').count() as u64;
+            start = before + 1;
+        }
+    }
+    parts.push((&text[start..], lines));
+    parts
 }
 
 /// The documents of a file as kubectl reads them, each with the line on which it starts.
 pub fn values(file: &str, bytes: &[u8]) -> Result<Vec<(Value, u64)>, Error> {
-    // Files that were joined may each have a byte-order mark.
-    let text = text(file, bytes)?.replace("\n\u{feff}", "\n");
-    if let Some(mut documents) = json_stream::<Value>(&text) {
+    values_in(file, &joined_text(file, bytes)?)
+}
+
+/// Files that were joined may each have a byte-order mark.
+fn joined_text<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Error> {
+    let text = text(file, bytes)?;
+    Ok(if text.contains('\u{feff}') {
+        text.replace("\n\u{feff}", "\n").into()
+    } else {
+        text
+    })
+}
+
+fn values_in(file: &str, text: &str) -> Result<Vec<(Value, u64)>, Error> {
+    if let Some(mut documents) = json_stream::<Value>(text) {
         documents
             .iter_mut()
             .for_each(|(document, _)| whole_floats_to_integers(document));
@@ -69,12 +129,12 @@ pub fn values(file: &str, bytes: &[u8]) -> Result<Vec<(Value, u64)>, Error> {
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
     let to_json = |(node, line): (Node, u64)| {
         Ok((
-            node.into_json(&text)
+            node.into_json(text)
                 .map_err(|cause| Error::new(format!("{file}:{line}"), cause))?,
             line,
         ))
     };
-    read_yaml(file, &text, options)?
+    read_yaml(file, text, options)?
         .into_iter()
         .map(to_json)
         .collect()
@@ -220,4 +280,29 @@ fn flatten(mut object: Value, origin: String, into: &mut Vec<Manifest>) -> Resul
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_read_in_parts_keeps_its_order_and_lines() {
+        let document = |name| {
+            format!(
+                "---\napiVersion: v1\nkind: {name}\ndata: {}\n",
+                "x".repeat(70_000)
+            )
+        };
+        let text = ["A", "B", "C"].map(document).concat();
+        assert_eq!(split_documents(&text).len(), 3);
+        let read = parse("f", text.as_bytes()).unwrap();
+        let read: Vec<_> = read
+            .iter()
+            .map(|it| (it.object.kind(), it.origin.as_str()))
+            .collect();
+        assert_eq!(read, [("A", "f:2"), ("B", "f:6"), ("C", "f:10")]);
+        let error = parse("f", (text + "---\nkind: D\n").as_bytes()).unwrap_err();
+        assert!(error.to_string().starts_with("f:14:"), "{error}");
+    }
 }

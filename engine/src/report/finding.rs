@@ -22,7 +22,7 @@ pub enum Effect {
 }
 
 /// Whether a finding stops an upgrade.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// It does.
@@ -73,6 +73,18 @@ pub struct Finding {
     /// The reason given by the waiver that accepts it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waived: Option<String>,
+    /// The other places where the same change shows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<Place>,
+}
+
+/// A version of a CRD, and a field in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    /// As in [`Finding::version`].
+    pub version: Option<String>,
+    /// As in [`Finding::path`].
+    pub path: Option<String>,
 }
 
 impl Finding {
@@ -91,6 +103,7 @@ impl Finding {
             objects: BTreeSet::new(),
             fields: BTreeMap::new(),
             waived: None,
+            also: Vec::new(),
         }
     }
 
@@ -150,6 +163,8 @@ pub struct Findings {
 impl Findings {
     /// Adds `finding`, or merges it into the one of the same rule and place.
     pub fn add(&mut self, finding: Finding) {
+        /// Beyond this many bytes, a message takes no further part.
+        const MAX_MESSAGE: usize = 4096;
         let place = [
             Some(finding.rule.clone()),
             finding.crd.clone(),
@@ -161,7 +176,7 @@ impl Findings {
             return self.list.push(finding);
         };
         for part in finding.message.split("; ") {
-            if !known.message.contains(part) {
+            if known.message.len() < MAX_MESSAGE && !known.message.contains(part) {
                 known.message += &format!("; {part}");
             }
         }

@@ -1,13 +1,14 @@
 //! Findings, and the decision that follows from them.
 
 mod finding;
+mod fold;
 pub mod rules;
 mod verdict;
 mod waivers;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::finding::{Effect, Finding, Findings, Rule, Severity};
+pub use self::finding::{Effect, Finding, Findings, Place, Rule, Severity};
 pub use self::verdict::Verdict;
 pub use self::waivers::Waivers;
 
@@ -99,16 +100,32 @@ impl Report {
 /// Joins what a CRD change can do to any object with what it does to the `count` objects that exist.
 /// What hits none of them is only a warning.
 pub fn with_objects(possible: Vec<Finding>, actual: Vec<Finding>, count: usize) -> Vec<Finding> {
+    let pruned = possible.iter().filter(|it| it.is(&rules::PRUNED));
+    let pruned: Vec<_> = pruned
+        .map(|it| (it.version.clone(), it.path.clone()))
+        .collect();
     let mut findings = Findings::default();
     for mut finding in possible {
+        let hits_any = finding.is_about_conversion()
+            || finding.is(&rules::STATUS_REMOVED)
+            || finding.is(&rules::CRD_DROPPED);
         let stands = finding.is(&rules::REFUSED_CRD)
             || finding.is(&rules::MAY_BE_REFUSED)
-            || (finding.is_about_conversion() && count > 0);
+            || (hits_any && count > 0);
         if !stands {
             finding.severity = Severity::Warning;
         }
         findings.add(finding);
     }
-    findings.extend(actual);
+    for mut finding in actual {
+        // An object that had a dropped field only by its default is hit by the same change.
+        if finding.is(&rules::CHANGED)
+            && pruned.contains(&(finding.version.clone(), finding.path.clone()))
+        {
+            rules::PRUNED.name.clone_into(&mut finding.rule);
+            finding.message.clear();
+        }
+        findings.add(finding);
+    }
     findings.into()
 }

@@ -17,7 +17,7 @@ struct File {
     waivers: Option<Vec<Waiver>>,
 }
 
-/// Accepts the finding of one rule at one place.
+/// Accepts the findings of one rule at one place, or at all that its wildcards match.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Waiver {
@@ -49,13 +49,36 @@ impl TryFrom<String> for Reason {
 
 impl Waiver {
     fn accepts(&self, finding: &Finding) -> bool {
-        (&self.rule, &self.crd, &self.path) == (&finding.rule, &finding.crd, &finding.path)
-            && (self.version.is_none() || self.version == finding.version)
+        let is_in = |pattern: &Option<String>, wildcard, text: &Option<String>| {
+            let [pattern, text] = [pattern, text].map(|it| it.as_deref().unwrap_or_default());
+            matches(pattern, wildcard, text)
+        };
+        self.rule == finding.rule
+            && is_in(&self.crd, "*", &finding.crd)
+            // A single star is part of a path already.
+            && is_in(&self.path, "**", &finding.path)
+            && (self.version.is_none() || is_in(&self.version, "*", &finding.version))
             && self
                 .objects
                 .as_ref()
                 .is_none_or(|objects| objects.is_superset(&finding.objects))
     }
+}
+
+/// Whether `text` is `pattern` with any text in place of each `wildcard`.
+fn matches(pattern: &str, wildcard: &str, text: &str) -> bool {
+    let Some((start, more)) = pattern.split_once(wildcard) else {
+        return pattern == text;
+    };
+    let (middle, end) = more.rsplit_once(wildcard).unwrap_or(("", more));
+    let between = text
+        .strip_prefix(start)
+        .and_then(|rest| rest.strip_suffix(end));
+    let find_all = |between| {
+        let mut parts = middle.split(wildcard);
+        parts.try_fold(between, |rest: &str, part| Some(rest.split_once(part)?.1))
+    };
+    between.and_then(find_all).is_some()
 }
 
 impl Waivers {
@@ -108,6 +131,37 @@ impl Waivers {
                     ..unused
                 });
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_two_stars_are_a_wildcard_in_a_path() {
+        let cases = [
+            (".spec.labels.*", ".spec.labels.*", true),
+            (".spec.labels.*", ".spec.labels.team", false),
+            (".spec.**", ".spec.a[*].b", true),
+            (".spec.**", ".status.a", false),
+            ("**.env[*]**.name", ".spec.env[*].from.name", true),
+            ("**.env[*]**.name", ".spec.name", false),
+            (".a**.a", ".a", false),
+            ("**", "", true),
+        ];
+        for (pattern, path, accepts) in cases {
+            let file =
+                format!("waivers: [{{rule: pruned, crd: a.b, path: '{pattern}', reason: r}}]");
+            let waivers = Waivers::parse("file", file.as_bytes()).unwrap();
+            let finding = Finding::new(&rules::PRUNED, "").at(Some("v1"), path);
+            assert_eq!(
+                waivers.accept(&finding.clone().about("a.b")),
+                accepts,
+                "{pattern} {path}"
+            );
+            assert!(!waivers.accept(&finding.about("other.b")));
         }
     }
 }

@@ -97,6 +97,11 @@ impl Schema {
         issues.0
     }
 
+    /// How `value` fares under one rule of this node.
+    pub(crate) fn outcome_of(&self, rule: &Rule, value: &Value) -> Outcome {
+        Subject::new(self, value).passes(rule).into()
+    }
+
     /// The worst outcome of validating `value`.
     pub(crate) fn outcome(&self, value: &Value) -> Outcome {
         self.validate(value)

@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use super::evidence::Evidence;
 use super::harm::{Damage, Trial};
-use super::probe::{Found, Interest, explore};
+use super::probe::{Found, Interest};
 use super::proofs::Proofs;
+use super::search::{Searched, passing};
 use super::{loss, notes, whole};
 use crate::crd::{Crd, Created, Version};
 use crate::object::{remove, set};
@@ -25,6 +26,7 @@ pub(super) fn findings(old: &Crd, new: &Crd, stored: &[String], budget: &Budget)
         .versions
         .iter()
         .filter(|version| version.served && !is_same);
+    let mut searched = Searched::new(old);
     for was in served.take_while(|_| budget.spend(old.versions.len())) {
         let mut of_version = match new.served(&was.name) {
             Some(is) => Change {
@@ -35,7 +37,7 @@ pub(super) fn findings(old: &Crd, new: &Crd, stored: &[String], budget: &Budget)
                 stored,
                 converted: false,
             }
-            .findings(budget),
+            .findings(budget, &mut searched),
             None => vec![whole::unserved(&was.name).shown_by(whole::sample(was, budget))],
         };
         of_version.extend(left_behind(old, new, was, budget));
@@ -100,24 +102,6 @@ fn left_behind(old: &Crd, new: &Crd, was: &Version, budget: &Budget) -> Vec<Find
         }
     }
     found
-}
-
-/// Searches what `source` holds and storage at `passed` prunes or defaults.
-fn passing(source: &Schema, passed: &Version, budget: &Budget) -> Found {
-    if budget.exhausted().is_some() {
-        return Found::default();
-    }
-    let shape = passed.schema.shape();
-    search(source, &shape, &Interest::default(), &Proofs::new(budget))
-}
-
-/// What is proved harmless is not searched.
-fn search(old: &Schema, new: &Schema, interest: &Interest, proofs: &Proofs<'_>) -> Found {
-    if interest.is_empty() && proofs.is_harmless(old, new) {
-        Found::default()
-    } else {
-        explore(old, new, interest, proofs)
-    }
 }
 
 /// The change as a client of one version meets it.
@@ -214,13 +198,13 @@ impl Change<'_> {
         self.is.has_status && !self.was.has_status
     }
 
-    fn searches(&self, proofs: &Proofs<'_>) -> Vec<Found> {
+    fn searches(&self, proofs: &Proofs<'_>, searched: &mut Searched) -> Vec<Found> {
         let interest = if self.drops_status() {
             Interest::in_field("status")
         } else {
             Interest::default()
         };
-        let mut searches = vec![search(&self.was.schema, &self.is.schema, &interest, proofs)];
+        let mut searches = vec![searched.search([self.was, self.is], interest, proofs)];
         if !self.new.converts_by_webhook {
             // Without conversion, storage prunes and defaults each object by its own schema.
             let old_storage = self.old.storage().filter(|it| it.name != self.was.name);
@@ -241,10 +225,10 @@ impl Change<'_> {
         searches
     }
 
-    fn findings(&self, budget: &Budget) -> Vec<Finding> {
+    fn findings(&self, budget: &Budget, searched: &mut Searched) -> Vec<Finding> {
         let proofs = Proofs::new(budget);
         let mut evidence = Evidence::default();
-        for Found { probes, gaps } in self.searches(&proofs) {
+        for Found { probes, gaps } in self.searches(&proofs, searched) {
             for probe in probes.into_iter().take_while(|_| budget.spend(0)) {
                 self.weigh(probe.value, probe.valid, &proofs, &mut evidence);
             }

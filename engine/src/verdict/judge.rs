@@ -26,7 +26,9 @@ pub struct Judge<'a> {
     old: &'a Crd,
     new: &'a Crd,
     conversion: Option<Conversion<'a>>,
-    budget: Budget,
+    rules: &'a Rules,
+    means: Means,
+    pub(super) budget: Budget,
 }
 
 struct Conversion<'a> {
@@ -85,6 +87,8 @@ impl<'a> Judge<'a> {
             old,
             new,
             conversion,
+            rules,
+            means,
             budget: Budget::default(),
         }
     }
@@ -164,7 +168,7 @@ impl<'a> Judge<'a> {
     }
 
     /// What going back to the old CRD could do to objects written under the new one.
-    pub fn way_back(&self, rules: &Rules, means: Means) -> WayBack {
+    pub fn way_back(&self) -> WayBack {
         let mut installed = self.new.with_versions(self.new.versions.clone());
         if self.conversion.is_none() {
             let kept = self.old.stored_versions.iter().filter(|it| {
@@ -174,7 +178,7 @@ impl<'a> Judge<'a> {
                 .stored_versions
                 .extend(kept.cloned().collect::<Vec<_>>());
         }
-        let back = Judge::new(&installed, self.old, rules, means);
+        let back = Judge::new(&installed, self.old, self.rules, self.means);
         WayBack::of(&back.within(&self.budget).compare())
     }
 

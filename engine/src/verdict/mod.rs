@@ -9,6 +9,9 @@ mod notes;
 mod objects;
 mod probe;
 mod proofs;
+mod search;
+#[cfg(test)]
+mod tests;
 mod whole;
 pub mod wire;
 

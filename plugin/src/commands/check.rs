@@ -3,19 +3,25 @@
 use std::path::{Path, PathBuf};
 
 use flink_engine::address::Address;
-use flink_engine::crd::{Crd, is_crd};
+use flink_engine::crd::Crd;
 use flink_engine::family::{
     Family, Job, Move, Operator, Release, Side, flinkcluster, link_session_jobs,
 };
-use flink_engine::manifest::Manifest;
+
 use flink_engine::object::set;
-use flink_engine::report::{Finding, Report, WayBack, rules};
-use flink_engine::verdict::{Means, wire};
+use flink_engine::report::{Finding, Report, Waivers, WayBack, with_objects};
+use flink_engine::rules::Rules;
+use flink_engine::verdict::wire::Answer;
+use flink_engine::verdict::{self, Judge, Means};
+use rayon::prelude::*;
+use serde_json::Value;
 
 use crate::args::{Judging, Output};
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
+use crate::input::{PackedCrd, PackedRelease};
 use crate::planner::assess::{Request, assess};
+use crate::ui::Activity;
 use crate::{input, planner, render};
 
 #[derive(clap::Args)]
@@ -26,11 +32,14 @@ pub struct Args {
     /// The release as it will be
     new: Option<PathBuf>,
     /// The release as it will be, to judge against the cluster
-    #[arg(short, long, value_name = "PATH", conflicts_with_all = ["old", "objects"])]
+    #[arg(short, long, value_name = "PATH", conflicts_with_all = ["old", "objects", "stored_versions"])]
     filename: Vec<PathBuf>,
     /// Objects to judge too; a folder is read with its subfolders
     #[arg(long, value_name = "PATH")]
     objects: Vec<PathBuf>,
+    /// The versions that objects in etcd may have, besides OLD's storage version
+    #[arg(long, value_name = "[CRD=]VERSION", value_delimiter = ',')]
+    stored_versions: Vec<String>,
     /// Changes nothing: a CRD holds for all namespaces
     #[arg(short = 'A', long, hide = true)]
     all_namespaces: bool,
@@ -74,10 +83,14 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
             }
         }
     };
-    let report = Report {
+    let mut report = Report {
         judged_objects: judged,
         ..Report::new(findings, way_back, &waivers)
     };
+    report.fold();
+    if judged.is_none() {
+        report.address_author();
+    }
     render::report::print(args.output.format, &report, &moves);
     Ok(Exit::done_if(report.safe))
 }
@@ -91,33 +104,98 @@ struct Checked {
 }
 
 struct Loaded {
-    manifests: Vec<Manifest>,
-    crds: Vec<Crd>,
+    release: PackedRelease,
+    /// Those of the operators that we know.
+    known_crds: Vec<Crd>,
 }
 
 impl Loaded {
     fn from(path: &Path, recursive: bool) -> Result<Self> {
-        let manifests = input::release(&[path.to_owned()], recursive)?;
+        let release = PackedRelease::read(path, recursive)?;
+        let known = release
+            .crds
+            .iter()
+            .filter(|crd| Family::of_group(&crd.group).is_some());
+        let known_crds = known.map(PackedCrd::compile).collect::<Result<_>>()?;
         Ok(Self {
-            crds: input::crds(&manifests)?,
-            manifests,
+            release,
+            known_crds,
         })
     }
 
+    fn crd(&self, name: &str) -> Option<&PackedCrd> {
+        self.release.crds.iter().find(|crd| crd.name == name)
+    }
+
     fn side(&self, stated: Option<Release>) -> Side<'_> {
-        let objects: Vec<_> = self
-            .manifests
-            .iter()
-            .map(|it| &it.object)
-            .filter(|it| !is_crd(it))
-            .collect();
+        let objects: Vec<_> = self.release.others.iter().map(|it| &it.object).collect();
         Side {
-            crds: self.crds.iter().collect(),
+            crds: self.known_crds.iter().collect(),
             operators: objects.iter().copied().filter_map(Operator::of).collect(),
             objects,
             stated,
         }
     }
+}
+
+/// What came of one CRD of the old release.
+struct Judged {
+    report: Report,
+    /// The entries of `--stored-versions` that name one of its versions.
+    stored_versions: Vec<String>,
+}
+
+fn judge(
+    old: &PackedCrd,
+    new: Option<&PackedCrd>,
+    mut objects: Option<Vec<Value>>,
+    conversions: &Rules,
+    args: &Args,
+) -> Result<Judged> {
+    let mut old = old.compile()?;
+    let is_own = |entry: &&String| {
+        let (crd, version) = entry.split_once('=').unwrap_or((&old.name, entry));
+        crd == old.name && old.has_version(version)
+    };
+    let stored_versions: Vec<_> = args
+        .stored_versions
+        .iter()
+        .filter(is_own)
+        .cloned()
+        .collect();
+    if !stored_versions.is_empty() {
+        let versions = stored_versions
+            .iter()
+            .filter_map(|entry| entry.rsplit('=').next());
+        old.assume_stored(&versions.collect::<Vec<_>>());
+    }
+    let Some(new) = new.map(PackedCrd::compile).transpose()? else {
+        let mut findings = vec![verdict::dropped(&old)];
+        if let Some(objects) = objects {
+            findings = with_objects(findings, Vec::new(), objects.len());
+        }
+        let report = Report::new(findings, WayBack::of(&[]), &Waivers::default());
+        return Ok(Judged {
+            report,
+            stored_versions,
+        });
+    };
+    if let Some(version) = args.judging.flink_version.as_deref() {
+        let lacking = objects
+            .iter_mut()
+            .flatten()
+            .filter(|it| flinkcluster::lacks_flink_version(it, &new));
+        lacking.for_each(|object| set(object, &["spec", "flinkVersion"], version));
+    }
+    let means = Means {
+        with_operator: true,
+        relabels: false,
+    };
+    let report = Answer::of(&Judge::new(&old, &new, conversions, means), objects, false).report;
+    Ok(Judged {
+        report,
+        stored_versions,
+    })
 }
 
 fn between_files(old_path: &Path, new_path: &Path, args: &Args) -> Result<Checked> {
@@ -134,21 +212,31 @@ fn between_files(old_path: &Path, new_path: &Path, args: &Args) -> Result<Checke
             "Put the others in files.",
         ));
     }
-    let (old, new) = std::thread::scope(|scope| {
-        let old = scope.spawn(|| Loaded::from(old_path, judging.recursive));
-        let new = Loaded::from(new_path, judging.recursive);
-        (
-            old.join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            new,
-        )
-    });
+    let _progress = Activity::start("Comparing the releases");
+    let (old, new) = rayon::join(
+        || Loaded::from(old_path, judging.recursive),
+        || Loaded::from(new_path, judging.recursive),
+    );
     let (old, new) = (old?, new?);
-    let conversions = input::rules_for(judging.rules.as_deref(), &new.crds)?;
-    if !old
+    let names: Vec<_> = new
+        .release
         .crds
         .iter()
-        .any(|old| new.crds.iter().any(|new| new.name == old.name))
+        .map(|crd| crd.name.as_str())
+        .collect();
+    let conversions = input::rules_for_names(judging.rules.as_deref(), &names)?;
+    // A CRD that is only added is not judged, but must be one.
+    let mut added = new
+        .release
+        .crds
+        .iter()
+        .filter(|crd| old.crd(&crd.name).is_none());
+    added.try_for_each(|crd| crd.compile().map(drop))?;
+    if old
+        .release
+        .crds
+        .iter()
+        .all(|crd| new.crd(&crd.name).is_none())
     {
         let message = format!(
             "{} and {} have no CRD in common",
@@ -167,7 +255,7 @@ fn between_files(old_path: &Path, new_path: &Path, args: &Args) -> Result<Checke
         !all.is_empty()
             && !all
                 .iter()
-                .any(|it| old.crds.iter().any(|crd| crd.describes(&it.object)))
+                .any(|it| old.release.crds.iter().any(|crd| crd.describes(&it.object)))
     }) {
         return Err(Failure::cannot(
             "none of the objects belongs to these CRDs",
@@ -179,46 +267,38 @@ fn between_files(old_path: &Path, new_path: &Path, args: &Args) -> Result<Checke
         .map(|all| all.iter().filter_map(|it| Job::of(&it.object)).collect());
     jobs.iter_mut().for_each(|jobs| link_session_jobs(jobs));
 
-    let (mut findings, mut way_back, mut judged) = (Vec::new(), WayBack::of(&[]), None);
-    for was in &old.crds {
-        let Some(is) = new.crds.iter().find(|crd| crd.name == was.name) else {
-            findings.push(
-                Finding::new(&rules::CRD_DROPPED, "is not in the new release").about(&was.name),
-            );
-            continue;
-        };
+    let with_own_objects = |crd| {
         let own = objects.as_mut().map(|all| {
-            let own = all.extract_if(.., |it| was.describes(&it.object)).map(
-                |Manifest { mut object, .. }| {
-                    if let Some(version) = judging
-                        .flink_version
-                        .as_deref()
-                        .filter(|_| flinkcluster::lacks_flink_version(&object, is))
-                    {
-                        set(&mut object, &["spec", "flinkVersion"], version);
-                    }
-                    object
-                },
-            );
-            own.collect()
+            let own = all.extract_if(.., |it| PackedCrd::describes(crd, &it.object));
+            own.map(|it| it.object).collect()
         });
-        let answer = wire::answer(
-            was,
-            is,
-            &conversions,
-            Means {
-                with_operator: true,
-                relabels: false,
-            },
-            own,
-            false,
-        );
-        findings.extend(answer.report.findings);
-        way_back.join(answer.report.rollback);
-        judged = answer
-            .report
-            .judged_objects
-            .map(|count| count + judged.unwrap_or(0));
+        (crd, own)
+    };
+    let work: Vec<_> = old.release.crds.iter().map(with_own_objects).collect();
+    let answers: Vec<_> = work
+        .into_par_iter()
+        .with_max_len(1)
+        .map(|(crd, own)| judge(crd, new.crd(&crd.name), own, &conversions, args))
+        .collect();
+    let (mut findings, mut way_back, mut judged) = (Vec::new(), WayBack::of(&[]), None);
+    let mut unmatched = args.stored_versions.clone();
+    for answer in answers {
+        let Judged {
+            report,
+            stored_versions,
+        } = answer?;
+        unmatched.retain(|entry| !stored_versions.contains(entry));
+        findings.extend(report.findings);
+        way_back.join(report.rollback);
+        if let Some(count) = report.judged_objects {
+            *judged.get_or_insert(0) += count;
+        }
+    }
+    if let Some(entry) = unmatched.first() {
+        return Err(Failure::cannot(
+            format!("no CRD in {} has the version {entry}", old_path.display()),
+            "Give --stored-versions as v1beta1, or as widgets.example.com=v1beta1 for one CRD.",
+        ));
     }
     let (before, target) = (old.side(judging.from_release), new.side(judging.to_release));
     let moves: Vec<_> = Family::ALL

@@ -9,7 +9,7 @@ use flink_engine::family::{Job, Operator, flinkcluster};
 use flink_engine::object::{Object, set};
 use flink_engine::report::{Finding, Findings, Severity, Verdict, WayBack, rules, with_objects};
 use flink_engine::rules::Rules;
-use flink_engine::verdict::wire::{self, Answer, Question};
+use flink_engine::verdict::wire::{Answer, Question};
 use flink_engine::verdict::{self, Means};
 use serde_json::{Value, json};
 
@@ -17,10 +17,11 @@ use super::views;
 use crate::cluster::survey::compile;
 use crate::failure::Result;
 use crate::jobs::rest::Flink;
+use crate::ui;
 use crate::webhook::Webhook;
 
-/// Keeps a question well below the webhook's limit on bodies.
-const BATCH_BYTES: usize = 8 << 20;
+/// Keeps a question well below the webhook's limit on memory.
+const BATCH_BYTES: usize = 2 << 20;
 
 pub struct Judge<'a> {
     pub api: &'a Api,
@@ -67,28 +68,37 @@ impl<'a> Pair<'a> {
 impl Judge<'_> {
     async fn ask(&self, pair: &Pair<'_>, objects: Option<Vec<Value>>) -> Result<Answer> {
         let objects_only = objects.is_some();
+        let judge_here = |objects| {
+            let judge = verdict::Judge::new(&pair.old, &pair.new, self.rules, self.means);
+            Answer::of(&judge, objects, objects_only)
+        };
         let Some(webhook) = self.webhook else {
-            return Ok(wire::answer(
-                &pair.old,
-                &pair.new,
-                self.rules,
-                self.means,
-                objects,
-                objects_only,
-            ));
+            return Ok(judge_here(objects));
         };
         let [old, new] = pair.sources.map(|crd| json!({"apiVersion": crd["apiVersion"], "kind": crd["kind"], "metadata": trimmed(crd), "spec": crd["spec"], "status": crd["status"]}));
         let rules = Some(self.rules.source.clone()).filter(|source| !source.is_empty());
-        webhook
-            .ask(&Question {
-                old,
-                new,
-                objects,
-                objects_only,
-                rules,
-                means: self.means,
-            })
-            .await
+        let question = Question {
+            old,
+            new,
+            objects,
+            objects_only,
+            rules,
+            means: self.means,
+        };
+        let answer = webhook.ask(&question).await?;
+        let Some(cause) = answer.cut_short else {
+            return Ok(answer);
+        };
+        if !objects_only {
+            ui::note(&format!(
+                "{} is judged in this process: in the webhook, {cause}.",
+                pair.new.name
+            ));
+        }
+        Ok(Answer {
+            serves_route: answer.serves_route,
+            ..judge_here(question.objects)
+        })
     }
 
     /// Judges the change from `old` to `new`. Objects are read through `live`, which differs from `old` mid-conversion.

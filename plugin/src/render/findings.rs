@@ -1,17 +1,23 @@
 //! Findings, grouped so that they fit a screen.
 
-use flink_engine::report::{Finding, Severity};
+use std::collections::BTreeSet;
 
-use super::{markdown, some};
+use flink_engine::report::{Finding, Severity, rules};
+use serde_json::Value;
+
+use super::{count, markdown, some};
 use crate::args::Format;
 use crate::ui::{self, DIM, RED, YELLOW, wrap};
 
 const ERRORS_A_GROUP: usize = 8;
 const WARNINGS_A_GROUP: usize = 4;
+const ROWS_A_TABLE: usize = 20;
+/// A longer witness is left to `-o wide`.
+const WITNESS_BYTES: usize = 240;
 
 pub fn render(findings: &[Finding], format: Format) -> String {
     if format == Format::Markdown {
-        return as_table(findings);
+        return as_markdown(findings);
     }
     let mut groups: Vec<Vec<&Finding>> = Vec::new();
     for finding in findings {
@@ -75,6 +81,9 @@ fn as_group(group: &[&Finding], is_wide: bool) -> String {
             "  ",
             "      ",
         );
+        if !finding.also.is_empty() {
+            text += &wrap(&other_places(finding, is_wide), "    also in ", "      ");
+        }
         if is_wide && !finding.fields.is_empty() {
             text.extend(finding.fields.iter().map(|(object, fields)| {
                 wrap(
@@ -96,13 +105,11 @@ fn as_group(group: &[&Finding], is_wide: bool) -> String {
                 .iter()
                 .map(|reason| wrap(reason, "    waived: ", "      ")),
         );
-        text.extend(
-            finding
-                .witness
-                .iter()
-                .filter(|_| is_wide)
-                .map(|witness| format!("    witness: {}\n", ui::clean(&witness.to_string()))),
-        );
+        let witness = match &finding.witness {
+            Some(witness) if is_wide => Some(witness.to_string()),
+            _ => short_witness(finding),
+        };
+        text.extend(witness.map(|it| format!("    witness: {}\n", ui::clean(&it))));
     }
     if group.len() > most {
         text += &format!("  and {} more; -o wide lists all\n", group.len() - most);
@@ -113,7 +120,9 @@ fn as_group(group: &[&Finding], is_wide: bool) -> String {
             .iter()
             .all(|it| it.objects.is_empty() && it.waived.is_none());
     text + &wrap(
-        if hits_nothing {
+        if hits_nothing && first.is(&rules::CHANGED) {
+            "It hits the objects that were stored without this field, which no read shows. Set the field to be sure."
+        } else if hits_nothing {
             "No stored object is hit. Keep it out of your manifests too."
         } else {
             &first.fix
@@ -123,24 +132,91 @@ fn as_group(group: &[&Finding], is_wide: bool) -> String {
     ) + "\n"
 }
 
-fn as_table(findings: &[Finding]) -> String {
-    let row = |it: &Finding| {
+/// The other versions, and the other paths or their number.
+fn other_places(finding: &Finding, is_wide: bool) -> String {
+    let places = || finding.also.iter();
+    let versions = places()
+        .filter(|it| it.version != finding.version)
+        .filter_map(|it| it.version.clone());
+    let paths = places()
+        .filter(|it| it.path != finding.path)
+        .filter_map(|it| it.path.clone());
+    let mut names = Vec::from_iter(versions.collect::<BTreeSet<_>>());
+    let paths: BTreeSet<_> = paths.collect();
+    if is_wide || paths.len() <= 1 {
+        names.extend(paths);
+    } else {
+        names.push(count(paths.len(), "other path"));
+    }
+    names.join(", ")
+}
+
+/// The part of an error's witness that matters, where no real object shows the harm.
+fn short_witness(finding: &Finding) -> Option<String> {
+    let is_telling = finding.severity == Severity::Error
+        && finding.objects.is_empty()
+        && !finding.is(&rules::REFUSED_CRD);
+    let top = finding
+        .path()
+        .split(['.', '['])
+        .nth(1)
+        .filter(|_| is_telling)?;
+    let mut fields = finding.witness.as_ref()?.as_object()?.clone();
+    fields.retain(|key, _| key == top);
+    let text = Value::from(fields).to_string();
+    Some(if text.len() > WITNESS_BYTES {
+        "see -o wide".to_owned()
+    } else {
+        text
+    })
+}
+
+/// A section for each CRD, with its warnings folded away.
+fn as_markdown(findings: &[Finding]) -> String {
+    let crds: BTreeSet<_> = findings.iter().map(|it| &it.crd).collect();
+    let mut text = String::new();
+    for crd in crds {
+        let own = findings.iter().filter(|it| it.crd == *crd);
+        let (errors, warnings): (Vec<_>, Vec<_>) =
+            own.partition(|it| it.severity == Severity::Error);
+        text.extend(
+            crd.iter()
+                .map(|name| format!("### {}\n\n", markdown::escape(name))),
+        );
+        text += &as_table(&errors);
+        if !warnings.is_empty() {
+            let summary = count(warnings.len(), "warning");
+            text += &format!(
+                "<details><summary>{summary}</summary>\n\n{}</details>\n\n",
+                as_table(&warnings)
+            );
+        }
+    }
+    text
+}
+
+fn as_table(findings: &[&Finding]) -> String {
+    let row = |it: &&Finding| {
         let severity = if it.waived.is_some() {
             "waived".to_owned()
         } else {
             format!("{:?}", it.severity).to_lowercase()
         };
-        let place = [&it.crd, &it.version, &it.path]
+        let mut place = [&it.version, &it.path]
             .into_iter()
             .flatten()
             .map(String::as_str)
             .collect::<Vec<_>>()
             .join(" ");
+        if !it.also.is_empty() {
+            place += &format!("; also {}", other_places(it, false));
+        }
+        let witness = short_witness(it).map(|witness| format!("; witness: {witness}"));
         [
             severity,
             it.rule.clone(),
             place,
-            it.message.clone(),
+            it.message.clone() + &witness.unwrap_or_default(),
             some(it.objects.iter(), 10),
             it.waived.clone().unwrap_or(it.fix.clone()),
         ]
@@ -154,8 +230,11 @@ fn as_table(findings: &[Finding]) -> String {
         "Fix",
     ];
     if findings.is_empty() {
-        String::new()
-    } else {
-        markdown::table(header, findings.iter().map(row)) + "\n"
+        return String::new();
+    }
+    let table = markdown::table(header, findings.iter().take(ROWS_A_TABLE).map(row));
+    match findings.len().saturating_sub(ROWS_A_TABLE) {
+        0 => table + "\n",
+        more => format!("{table}\nAnd {more} more; `-o wide` lists all.\n\n"),
     }
 }

@@ -12,7 +12,7 @@ use crate::schema::{Budget, Child, ListType, Schema};
 /// The API server's limits on estimated cost: for a rule with all its repetitions, and for a schema.
 const RULE_COST_LIMIT: f64 = 1e7;
 const SCHEMA_COST_LIMIT: f64 = 1e8;
-/// Our estimate follows the API server's, but is trusted only beyond this factor from a limit.
+/// Our estimate is the API server's or a little more, so up to this factor over a limit a rule may still pass.
 const COST_MARGIN: f64 = 1.5;
 
 const REASONS: [&str; 4] = [
@@ -183,7 +183,7 @@ impl Binder<'_> {
     }
 
     fn limit(&mut self, path: &str, what: &str, cost: f64, limit: f64) {
-        if cost * COST_MARGIN > limit {
+        if cost > limit {
             let certain = cost > limit * COST_MARGIN;
             let verb = if certain { "exceeds" } else { "may exceed" };
             let reason = format!(

@@ -175,9 +175,8 @@ pub(super) fn signature<'s>(
                 walk(2.0 * size(0)),
             )
         }),
-        "isIP" | "isCIDR" | "isURL" | "isQuantity" | "isSemver" => {
-            test(takes(&[String]), walk(size(0)))
-        }
+        "isURL" => test(takes(&[String]), 1.0),
+        "isIP" | "isCIDR" | "isQuantity" | "isSemver" => test(takes(&[String]), walk(size(0))),
         "isSorted" => test(matches!(kinds[..], [List(..)]), size(0)),
         "sum" | "min" | "max" => match kinds[..] {
             [List(item, _)] => Some(((**item).clone(), size(0))),

@@ -63,13 +63,11 @@ pub(super) fn of(rule: &IdedExpr, schema: &Schema) -> Reads {
         variables: vec![("self", Some(this))],
         reads: Vec::new(),
         literals: Vec::new(),
-        decidable: true,
     };
     finder.condition(rule);
     let Finder {
         mut reads,
         literals,
-        decidable,
         ..
     } = finder;
     // Where nothing is proved, the rule's own constants are the likeliest values to break it.
@@ -93,7 +91,7 @@ pub(super) fn of(rule: &IdedExpr, schema: &Schema) -> Reads {
     }
     Reads {
         all: reads,
-        decidable,
+        decidable: free.is_empty(),
     }
 }
 
@@ -136,7 +134,6 @@ struct Finder<'e, 's> {
     variables: Vec<(&'e str, Option<Part<'s>>)>,
     reads: Vec<Read>,
     literals: Vec<Value>,
-    decidable: bool,
 }
 
 impl<'e, 's> Finder<'e, 's> {
@@ -191,7 +188,6 @@ impl<'e, 's> Finder<'e, 's> {
 
     fn condition(&mut self, expression: &'e IdedExpr) {
         if self.classified(expression).is_none() {
-            self.decidable = false;
             self.free(expression);
         }
     }
@@ -321,6 +317,15 @@ impl<'e, 's> Finder<'e, 's> {
         self.variables.pop();
     }
 
+    fn type_test(&mut self, call: &IdedExpr) -> Option<()> {
+        let part = self.part(parts(call).first()?)?;
+        let test = Schema {
+            kind: Some(Type::String),
+            ..Schema::default()
+        };
+        (part.schema.kind == Some(Type::IntOrString)).then(|| self.test(&part, vec![test]))?
+    }
+
     /// A format comes close to what some functions accept, and so leads to a value on each side.
     fn hint(&mut self, expression: &IdedExpr) -> Option<()> {
         let Expr::Call(call) = &expression.expr else {
@@ -358,6 +363,8 @@ impl<'e, 's> Finder<'e, 's> {
                     .and_then(|list| list.element());
                 self.inside(each, element, Self::free);
             }
+            Expr::Call(call)
+                if call.func_name == "type" && self.type_test(expression).is_some() => {}
             // A free expression may hold plain tests, which say more than "reads freely" does.
             _ if is_condition(expression) && self.classified(expression).is_some() => {}
             _ => parts(expression)

@@ -101,6 +101,13 @@ impl Program {
     fn new(expression: &IdedExpr) -> Self {
         let mut expression = expression.clone();
         syntax::visit(&mut expression, &mut |part| {
+            // As a function, `size` hides why its argument failed.
+            if let Expr::Call(call) = &mut part.expr
+                && call.func_name == "size"
+                && call.target.is_none()
+            {
+                call.target = call.args.pop().map(Box::new);
+            }
             let Expr::Comprehension(each) = &mut part.expr else {
                 return;
             };
@@ -212,7 +219,9 @@ impl<'a> Subject<'a> {
                 | ExecutionError::Overflow(..)
                 | ExecutionError::IndexOutOfBounds(_),
             ) => Some(false),
-            Err(ExecutionError::FunctionError { function, .. }) if function == "value" => {
+            Err(ExecutionError::FunctionError { function, .. })
+                if ["value", "int"].contains(&function.as_str()) =>
+            {
                 Some(false)
             }
             _ => None,

@@ -23,7 +23,8 @@ impl Explorer<'_> {
             return;
         }
         let lengths = self.lengths(node);
-        let keys_matter = new.list_type != ListType::Atomic
+        let keys_matter = self.seeks_harms
+            && new.list_type != ListType::Atomic
             && (old.list_type != new.list_type || may_make_items_equal(old, new));
         let distinct_needed = if old.list_type == ListType::Atomic {
             0
@@ -51,6 +52,11 @@ impl Explorer<'_> {
             .take(MAX_PAIRED)
             .map(|item| normalized(new.item(), item))
             .collect();
+        if keys_matter || interest.variety > 0 {
+            // A new default can make two items equal.
+            let twins = items.iter().zip(&renormalized);
+            seeds.extend(twins.flat_map(|(item, twin)| [vec![item, item], vec![item, twin]]));
+        }
         if let Some(elements) = &interest.elements {
             let signature = |item: &Value| {
                 [old, new].map(|it| elements.signature(&normalized(it.item(), item)))
@@ -76,23 +82,19 @@ impl Explorer<'_> {
             }
         }
         if keys_matter || interest.variety > 0 || kinds.len() > MAX_MIXED {
-            let paired = || items.iter().take(MAX_PAIRED);
-            seeds
-                .extend(paired().flat_map(|first| paired().map(move |second| vec![first, second])));
-            // A new default can make two items equal.
-            seeds.extend(
-                items
-                    .iter()
-                    .zip(&renormalized)
-                    .map(|(item, twin)| vec![item, twin]),
-            );
+            // The simplest items come first, and so do their pairs.
+            let paired = &items[..items.len().min(MAX_PAIRED)];
+            for (index, second) in paired.iter().enumerate() {
+                let firsts = paired[..index].iter();
+                seeds.extend(firsts.flat_map(|first| [vec![first, second], vec![second, first]]));
+            }
         }
         seeds.sort_by_key(Vec::len);
 
         let mut fell_short = false;
         for (index, seed) in seeds.iter().enumerate() {
             let has_sample = node.needs_only_a_sample() && sieve.has_valid();
-            let is_tried = index <= items.len() || sieve.takes_combination(keys_matter);
+            let is_tried = index <= items.len() || sieve.takes_combination();
             if has_sample || sieve.is_done() || !is_tried {
                 return;
             }

@@ -1,31 +1,45 @@
 //! The rules and branches of one node that a search heeds.
 //!
-//! Those of the new schema count unless they are proved. Those of the old schema only make fewer values valid, so
-//! one counts only after it has refused a value that would have shown something.
+//! Each new rule that is not proved has a search of its own. The conditions of the old schema only make fewer values
+//! valid, so one counts only after it has refused a value that would have shown something.
 
 use super::Interest;
 use crate::schema::{Check, Issue, Outcome, Rule, Schema};
 use crate::verdict::proofs::{Proofs, branch_sees_the_same, keeps_branches};
 
+/// What a search of one node is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Goal<'s> {
+    /// Every harm but the breaches of the node's own rules.
+    Harms,
+    Breach(&'s Rule),
+    /// A valid value of each class that the nodes above tell apart.
+    Classes,
+}
+
+impl Goal<'_> {
+    /// Whether no number of values settles it.
+    pub fn is_open_ended(self) -> bool {
+        matches!(self, Self::Breach(rule) if !rule.is_decidable())
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Conditions<'s> {
-    /// The new rules that are not proved.
-    pub open_rules: Vec<&'s Rule>,
-    pub has_open_branches: bool,
+    pub goal: Goal<'s>,
+    has_open_branches: bool,
     old_rules: Vec<&'s Rule>,
     heeds_branches: bool,
 }
 
 impl<'s> Conditions<'s> {
-    pub fn new(old: &'s Schema, new: &'s Schema, proofs: &Proofs<'_>) -> Self {
-        let rules = new.rules.iter().map(|rule| &**rule);
-        let are_settled = proofs.is_harmless(old, new)
-            || (keeps_branches(old, new)
-                && new.branches().all(|it| branch_sees_the_same(it, old, new)));
+    pub fn new(old: &Schema, new: &Schema, goal: Goal<'s>, proofs: &Proofs<'_>) -> Self {
+        let sees_the_same = |branch| branch_sees_the_same(branch, old, new);
+        let are_settled = goal != Goal::Harms
+            || proofs.is_harmless(old, new)
+            || (keeps_branches(old, new) && new.branches().all(sees_the_same));
         Self {
-            open_rules: rules
-                .filter(|rule| !proofs.implies(old, new, rule))
-                .collect(),
+            goal,
             has_open_branches: !are_settled,
             old_rules: Vec::new(),
             // The failures of `allOf` can't be told from those of the node's own keywords.
@@ -33,8 +47,9 @@ impl<'s> Conditions<'s> {
         }
     }
 
+    /// Whether no condition of the new node is in question.
     pub fn are_settled(&self) -> bool {
-        self.open_rules.is_empty() && !self.has_open_branches
+        !matches!(self.goal, Goal::Breach(_)) && !self.has_open_branches
     }
 
     /// `outer`, and what the heeded conditions ask.
@@ -45,8 +60,11 @@ impl<'s> Conditions<'s> {
                 .chain(new.branches())
                 .for_each(|branch| interest.add_branch(branch));
         }
-        let rules = self.open_rules.iter().chain(&self.old_rules);
-        for reads in rules.filter_map(|rule| rule.reads()) {
+        let mut rules = self.old_rules.clone();
+        if let Goal::Breach(rule) = self.goal {
+            rules.push(rule);
+        }
+        for reads in rules.into_iter().filter_map(Rule::reads) {
             reads.all.iter().for_each(|read| interest.add_read(read));
         }
         interest

@@ -20,6 +20,7 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
+use self::conditions::Goal;
 pub(super) use self::interest::Interest;
 pub(super) use self::sieve::Probe;
 use self::sieve::Sieve;
@@ -38,7 +39,7 @@ pub(super) struct Gap {
 }
 
 /// What a search found.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Found {
     /// The least harmed come first.
     pub probes: Vec<Probe>,
@@ -58,6 +59,7 @@ pub(super) fn explore(
         gaps: Vec::new(),
         searched: HashMap::new(),
         held_bytes: 0,
+        seeks_harms: true,
     };
     let probes = explorer.probes(old, new, interest);
     proofs.budget.release(explorer.held_bytes);
@@ -74,12 +76,15 @@ struct Explorer<'a> {
     /// Each round of a node asks for its children again. A path stands for both its schemas.
     searched: HashMap<String, Vec<Search>>,
     held_bytes: usize,
+    /// Off below a node whose rule is searched, which needs only valid values.
+    seeks_harms: bool,
 }
 
 struct Search {
     /// Two paths are spelled alike if a name has a dot.
     nodes: [*const Schema; 2],
     interest: Interest,
+    seeks_harms: bool,
     found: Rc<Found>,
 }
 
@@ -91,7 +96,7 @@ struct Node<'a> {
     outer: &'a Interest,
     /// That, and what this node's own branches and rules ask.
     interest: &'a Interest,
-    /// Whether the new schema is proved to do no harm here or below.
+    /// Whether no harm is to be found here or below.
     is_harmless: bool,
 }
 
@@ -133,7 +138,10 @@ impl Explorer<'_> {
     fn remembered(&mut self, old: &Schema, new: &Schema, interest: &Interest) -> Rc<Found> {
         let nodes: [*const Schema; 2] = [old, new];
         let mut earlier = self.searched.get(&self.path).into_iter().flatten();
-        if let Some(search) = earlier.find(|it| it.nodes == nodes && it.interest == *interest) {
+        let is_same = |it: &&Search| {
+            it.nodes == nodes && it.seeks_harms == self.seeks_harms && it.interest == *interest
+        };
+        if let Some(search) = earlier.find(is_same) {
             return search.found.clone();
         }
         let known_gaps = self.gaps.len();
@@ -152,6 +160,7 @@ impl Explorer<'_> {
         let search = Search {
             nodes,
             interest: interest.clone(),
+            seeks_harms: self.seeks_harms,
             found: found.clone(),
         };
         self.searched
@@ -163,7 +172,29 @@ impl Explorer<'_> {
 
     /// Null is left to the parent, where it is pruned or defaulted.
     fn probes(&mut self, old: &Schema, new: &Schema, outer: &Interest) -> Vec<Probe> {
-        let mut complete = Sieve::new(old, new, outer, self.proofs);
+        if !self.seeks_harms {
+            return self.pursue(Goal::Classes, old, new, outer);
+        }
+        let mut probes = self.pursue(Goal::Harms, old, new, outer);
+        self.seeks_harms = false;
+        for rule in &new.rules {
+            if !std::ptr::eq(old, new) && !self.proofs.implies(old, new, rule) {
+                probes.extend(self.pursue(Goal::Breach(rule), old, new, outer));
+            }
+        }
+        self.seeks_harms = true;
+        probes
+    }
+
+    fn pursue(
+        &mut self,
+        goal: Goal<'_>,
+        old: &Schema,
+        new: &Schema,
+        outer: &Interest,
+    ) -> Vec<Probe> {
+        let earlier_gaps = self.gaps.len();
+        let mut complete = Sieve::new([old, new], outer, goal, self.proofs);
         self.round(old, new, outer, &mut complete);
         let mut next = complete.stricter(&complete);
         for _ in 0..MAX_ROUNDS {
@@ -180,7 +211,14 @@ impl Explorer<'_> {
                 complete = sieve;
             }
         }
-        complete.finish()
+        let is_answered = complete.is_broken && outer.is_empty();
+        let mut probes = complete.finish();
+        // A probe of such a rule makes the finding, which says more than a gap.
+        if is_answered || (goal.is_open_ended() && !probes.is_empty()) {
+            self.gaps.truncate(earlier_gaps);
+        }
+        probes.sort_by_key(|probe| (!probe.valid, probe.harms));
+        probes
     }
 
     fn round(&mut self, old: &Schema, new: &Schema, outer: &Interest, sieve: &mut Sieve<'_>) {
@@ -189,7 +227,11 @@ impl Explorer<'_> {
             new,
             outer,
             interest: &sieve.conditions.interest(outer, old, new),
-            is_harmless: self.proofs.is_harmless(old, new),
+            is_harmless: match sieve.conditions.goal {
+                Goal::Harms => self.proofs.is_harmless(old, new),
+                Goal::Breach(_) => false,
+                Goal::Classes => true,
+            },
         };
         self.values(&node, sieve);
         if let Some(reason) = sieve.cut {
@@ -247,7 +289,7 @@ impl Explorer<'_> {
                     .any(|it| it.is_object() || it.is_array())
             };
             if (example.is_object() || example.is_array())
-                && !node.is_harmless
+                && !self.proofs.is_harmless(old, node.new)
                 && node.schemas().any(lists_wholes)
             {
                 self.gap("an enum lists whole objects or arrays");

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::sieve::{MAX_COMBINATIONS, MAX_WEIGHT};
 use super::{Explorer, Interest, Node, Probe, Sieve};
 use crate::schema::budget::weight;
-use crate::schema::{Additional, Child, Schema};
+use crate::schema::{Additional, Child, Outcome, Schema};
 
 const MAX_FIELDS: usize = 5_000;
 
@@ -46,8 +46,7 @@ impl Explorer<'_> {
             && parts.counts.is_empty();
         let sizes = parts.tied.iter().map(|choice| choice.values.len());
         for deviations in Combinations::new(sizes.collect()) {
-            let is_needed = !parts.counts.is_empty();
-            if sieve.is_done() || (deviations.len() > 1 && !sieve.takes_combination(is_needed)) {
+            if sieve.is_done() || (deviations.len() > 1 && !sieve.takes_combination()) {
                 return;
             }
             let fields = parts.combine(&deviations);
@@ -107,7 +106,9 @@ impl Explorer<'_> {
             } else {
                 Child::Value
             };
-            let is_required = old.required.contains(name) || new.required.contains(name);
+            let is_required = old.required.contains(name)
+                || new.required.contains(name)
+                || (is_named && has_bad_default(was));
             let has_default = was.default.is_some() || is.is_some_and(|is| is.default.is_some());
             let asked = interest
                 .fields
@@ -116,8 +117,9 @@ impl Explorer<'_> {
             let is_tied =
                 asked.is_some() || (!parts.counts.is_empty() && (has_default || is_required));
             let varies = !is_tied && (still_to_vary > 0 || asks_about_keys);
-            let is_changed = !is.is_some_and(|is| self.proofs.is_harmless(was, is))
-                || (new.additional == Additional::Forbidden && new != old);
+            let is_changed = self.seeks_harms
+                && (!is.is_some_and(|is| self.proofs.is_harmless(was, is))
+                    || (new.additional == Additional::Forbidden && new != old));
             if !(is_tied || is_required || is_changed || varies || !parts.counts.is_empty()) {
                 continue;
             }
@@ -177,7 +179,7 @@ impl Explorer<'_> {
                     .fillers
                     .extend(sample.map(|sample| (name.clone(), sample))),
             }
-            if is_changed || varies || old.required != new.required {
+            if is_changed || varies || is_required != old.required.contains(name) {
                 parts.loose.push(Choice {
                     name: name.clone(),
                     values,
@@ -221,6 +223,14 @@ impl Explorer<'_> {
             .flat_map(|edge| edge.saturating_sub(defaults)..=edge)
             .collect()
     }
+}
+
+/// The API server takes a default without those of its fields, so a CRD can have one that makes objects invalid.
+fn has_bad_default(schema: &Schema) -> bool {
+    schema.default.clone().is_some_and(|mut default| {
+        schema.normalize(&mut default);
+        schema.outcome(&default) == Outcome::Failed
+    })
 }
 
 /// Null acts like an absent field, unless it is kept or is a map's value that gets a default.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use serde_json::Value;
 
 use super::Interest;
-use super::conditions::Conditions;
+use super::conditions::{Conditions, Goal};
 use crate::crd::Created;
 use crate::schema::budget::weight;
 use crate::schema::{Check, Outcome, Schema};
@@ -14,9 +14,9 @@ use crate::verdict::proofs::Proofs;
 
 /// The weight of the largest value that is tried.
 pub(super) const MAX_WEIGHT: usize = 4 << 20;
-/// How many combinations may be tried for one node: to settle it, and to find a valid value with a known effect.
+/// How many combinations may be tried for one node: to settle it, and where only a lucky find can help.
 pub(super) const MAX_COMBINATIONS: usize = 20_000;
-const MAX_REPAIRS: usize = 2_000;
+const MAX_GUESSES: usize = 600;
 /// What trying a value counts as beyond its weight, and how much more each rule that runs on it does.
 const TRIAL_WORK: usize = 500;
 const RULE_WORK: usize = 2_000;
@@ -62,8 +62,8 @@ pub(super) struct Sieve<'a> {
     held_bytes: usize,
     /// If set, the search ends when valid values have shown all of this.
     wanted: Option<HashSet<(Signature, Sight)>>,
-    /// How findings spell a breach of each open rule that no valid value has broken yet.
-    unbroken: Vec<Sight>,
+    /// Whether a valid value has broken the rule that is the goal.
+    pub is_broken: bool,
     combinations_left: usize,
     /// Why a candidate was left out, if one was.
     pub cut: Option<&'static str>,
@@ -79,30 +79,29 @@ pub(super) struct Offered {
 
 impl<'a> Sieve<'a> {
     pub fn new(
-        old: &'a Schema,
-        new: &'a Schema,
+        nodes: [&'a Schema; 2],
         outer: &'a Interest,
+        goal: Goal<'a>,
         proofs: &'a Proofs<'a>,
     ) -> Self {
-        let conditions = Conditions::new(old, new, proofs);
-        let breach = |rule| {
-            Some((
-                String::new(),
-                Damage::Rejected(Check::Rule(rule).to_string()),
-            ))
-        };
+        let [old, new] = nodes;
+        let is_guess = goal.is_open_ended() || (goal == Goal::Classes && outer.variety > 0);
         Self {
             old,
             new,
             outer,
             proofs,
-            unbroken: conditions.open_rules.iter().copied().map(breach).collect(),
-            conditions,
+            conditions: Conditions::new(old, new, goal, proofs),
             classes: HashMap::new(),
             kept: Vec::new(),
             held_bytes: 0,
             wanted: None,
-            combinations_left: MAX_COMBINATIONS,
+            is_broken: false,
+            combinations_left: if is_guess {
+                MAX_GUESSES
+            } else {
+                MAX_COMBINATIONS
+            },
             cut: None,
         }
     }
@@ -122,10 +121,15 @@ impl<'a> Sieve<'a> {
                     .for_each(|check| is_stricter |= conditions.heed(*check));
             }
         }
-        is_stricter.then(|| {
-            let mut stricter = Self::new(self.old, self.new, self.outer, self.proofs);
+        (is_stricter && !known.is_answered()).then(|| {
+            let mut stricter = Self::new(
+                [self.old, self.new],
+                self.outer,
+                conditions.goal,
+                self.proofs,
+            );
             stricter.conditions = conditions;
-            stricter.combinations_left = MAX_REPAIRS;
+            stricter.combinations_left = stricter.combinations_left.min(4 * MAX_GUESSES);
 
             stricter.wanted = Some(wanted);
             stricter
@@ -146,25 +150,19 @@ impl<'a> Sieve<'a> {
         kept.sights.iter().filter(move |sight| !is_confirmed(sight))
     }
 
+    fn is_answered(&self) -> bool {
+        self.is_broken && self.outer.is_empty()
+    }
+
     /// Whether more candidates are of no use.
     pub fn is_done(&self) -> bool {
-        self.wanted.as_ref().is_some_and(HashSet::is_empty)
+        self.is_answered()
+            || self.wanted.as_ref().is_some_and(HashSet::is_empty)
             || self.proofs.budget.exhausted().is_some()
     }
 
-    /// Whether a further combination of fields or items is to be tried. `is_needed` if more than the
-    /// conditions depends on it.
-    pub fn takes_combination(&mut self, is_needed: bool) -> bool {
-        // Combinations can only break the conditions, so once all are broken they show nothing new.
-        let is_answered = self.wanted.is_none()
-            && self.outer.is_empty()
-            && !self.conditions.has_open_branches
-            && !self.conditions.open_rules.is_empty()
-            && self.unbroken.is_empty()
-            && !is_needed;
-        if is_answered || self.is_done() {
-            return false;
-        }
+    /// Whether a further combination of fields or items is to be tried.
+    pub fn takes_combination(&mut self) -> bool {
         // The rest of the budget is for carrying what was found up to the root.
         if self.combinations_left == 0 || self.proofs.budget.is_half_spent() {
             self.cut = Some("too many fields or items depend on each other");
@@ -192,19 +190,45 @@ impl<'a> Sieve<'a> {
         if !budget.spend(TRIAL_WORK + bytes + self.old.properties.len()) {
             return Offered::default();
         }
-        let (before, had_undeclared_field) = create(self.old, &sent);
+        let mut stored = sent.clone();
+        if self.old.normalize(&mut stored) {
+            return Offered::default();
+        }
+        let renewed = (!self.proofs.is_harmless(self.old, self.new)).then(|| {
+            let mut renewed = sent.clone();
+            self.new.normalize(&mut renewed);
+            renewed
+        });
+        let views = [&stored, renewed.as_ref().unwrap_or(&stored)];
+        let signature = views.map(|it| self.outer.signature(it)).concat();
+        let foreseen = self.foresee(renewed.as_ref());
+        if foreseen
+            .as_ref()
+            .is_some_and(|sight| self.has_enough(&signature, sight))
+        {
+            return Offered::default();
+        }
+        let before = Created {
+            issues: self.old.validate(&stored),
+            object: stored,
+        };
         budget.spend(before.issues.len() * RULE_WORK);
-        if had_undeclared_field || before.issues.iter().any(|it| self.conditions.is_final(it)) {
+        if before.issues.iter().any(|it| self.conditions.is_final(it)) {
             return Offered::default();
         }
         let valid = before.issues.iter().all(|it| it.outcome == Outcome::Held);
-        let (mut sights, after) = self.harms(&sent, &before);
+        let mut sights = match (foreseen, renewed) {
+            (None, Some(renewed)) => self.harms(&sent, &before, renewed),
+            (sight, _) => sight.into_iter().filter(Option::is_some).collect(),
+        };
         let harms = sights.len();
         sights.extend((harms == 0).then_some(None));
-        let signature = [&before.object, after.as_ref().unwrap_or(&before.object)]
-            .map(|it| self.outer.signature(it))
-            .concat();
+        let is_breach = |sight: &Sight| matches!(sight, Some((_, Damage::Rejected(_))));
+        self.is_broken |=
+            valid && self.conditions.goal != Goal::Harms && sights.iter().any(is_breach);
 
+        let lacks_variety =
+            self.lacks_variety(self.classes.get(&signature).unwrap_or(&Class::default()));
         let class = self.classes.entry(signature.clone()).or_default();
         let mut leads_class =
             class.shown.is_empty() || (valid && !class.shown.values().any(|valid| *valid));
@@ -223,11 +247,7 @@ impl<'a> Sieve<'a> {
                 wanted.remove(&(signature.clone(), sight.clone()));
             }
         }
-        self.unbroken
-            .retain(|breach| !(valid && sights.contains(breach)));
-        is_new |= valid
-            && class.kept.len() < self.outer.variety
-            && class.kept.insert(before.object.to_string());
+        is_new |= valid && lacks_variety && class.kept.insert(before.object.to_string());
         if is_new {
             let held = bytes + signature.len() + sights.len() * size_of::<Kept<'_>>();
             budget.hold(held);
@@ -235,7 +255,7 @@ impl<'a> Sieve<'a> {
             let failed = before
                 .issues
                 .iter()
-                .filter(|it| it.outcome == Outcome::Failed && it.path.0.is_empty());
+                .filter(|it| it.outcome != Outcome::Held && it.path.0.is_empty());
             self.kept.push(Kept {
                 failed: failed.map(|issue| issue.check).collect(),
                 probe: Probe {
@@ -250,23 +270,57 @@ impl<'a> Sieve<'a> {
         Offered { valid, leads_class }
     }
 
-    /// What the new schema does to `sent`, and what it makes of it, unless that is proved to be nothing new.
-    fn harms(&self, sent: &Value, before: &Created<'_>) -> (BTreeSet<Sight>, Option<Value>) {
-        if self.proofs.is_harmless(self.old, self.new) {
-            return (BTreeSet::new(), None);
+    /// What a value shows, where that takes no validation. `renewed` is `None` if it is proved to be unharmed.
+    fn foresee(&self, renewed: Option<&Value>) -> Option<Sight> {
+        let admits = |value| self.new.kind.is_none_or(|kind| kind.admits(value));
+        match (self.conditions.goal, renewed) {
+            (Goal::Harms, Some(_)) => None,
+            (Goal::Breach(rule), Some(value)) if admits(value) => {
+                self.proofs.budget.spend(RULE_WORK);
+                let damage = match self.new.outcome_of(rule, value) {
+                    Outcome::Failed => Damage::Rejected,
+                    Outcome::Unchecked => Damage::Unchecked,
+                    Outcome::Held if rule.is_decidable() => return Some(None),
+                    Outcome::Held => Damage::Unproved,
+                };
+                Some(Some((String::new(), damage(String::new()))))
+            }
+            _ => Some(None),
         }
-        let (after, _) = create(self.new, sent);
+    }
+
+    /// Whether one more valid value that shows `sight` would add nothing to its class.
+    fn has_enough(&self, signature: &Signature, sight: &Sight) -> bool {
+        self.classes.get(signature).is_some_and(|class| {
+            class.shown.get(sight) == Some(&true) && !self.lacks_variety(class)
+        })
+    }
+
+    /// Where there are many classes, two of each are variety enough.
+    fn lacks_variety(&self, class: &Class) -> bool {
+        let wanted = self.outer.variety;
+        let is_crowded = self.kept.len() >= 2 * wanted && class.kept.len() >= 2;
+        class.kept.len() < wanted && !is_crowded
+    }
+
+    fn harms(&self, sent: &Value, before: &Created<'_>, renewed: Value) -> BTreeSet<Sight> {
+        let mut issues = self.new.validate(&renewed);
+        issues.retain(|it| !(it.path.0.is_empty() && matches!(it.check, Check::Rule(_))));
         let trial = Trial {
             old: self.old,
             new: self.new,
             sent,
             before,
-            after: &after,
+            after: &Created {
+                object: renewed,
+                issues,
+            },
             proofs: Some(self.proofs),
         };
         let harms = trial.harms().into_iter().filter(|harm| !harm.inherited);
-        let sights = harms.map(|harm| Some((trial.spell(&harm.path), harm.damage)));
-        (sights.collect(), Some(after.object))
+        harms
+            .map(|harm| Some((trial.spell(&harm.path), harm.damage)))
+            .collect()
     }
 
     /// Whether there are as many different values as the nodes above want, and no rule here asks for more.
@@ -279,7 +333,7 @@ impl<'a> Sieve<'a> {
         self.wanted.is_none()
             && self.conditions.are_settled()
             && classes.peek().is_some()
-            && classes.all(|class| class.kept.len() >= self.outer.variety)
+            && classes.all(|class| !self.lacks_variety(class))
     }
 
     pub fn has_valid(&self) -> bool {
@@ -290,7 +344,6 @@ impl<'a> Sieve<'a> {
         self.kept.iter().map(|it| &it.probe.value)
     }
 
-    /// The valid and least harmed come first.
     pub fn finish(self) -> Vec<Probe> {
         let tells = |kept: &&Kept<'_>| kept.probe.valid || self.unconfirmed(kept).next().is_some();
         let mut probes: Vec<_> = self
@@ -299,7 +352,9 @@ impl<'a> Sieve<'a> {
             .filter(tells)
             .map(|it| it.probe.clone())
             .collect();
-        probes.sort_by_key(|probe| (!probe.valid, probe.harms));
+        if matches!(self.conditions.goal, Goal::Breach(_)) {
+            probes.retain(|probe| probe.harms > 0);
+        }
         probes
     }
 }
@@ -308,11 +363,4 @@ impl Drop for Sieve<'_> {
     fn drop(&mut self) {
         self.proofs.budget.release(self.held_bytes);
     }
-}
-
-fn create<'s>(schema: &'s Schema, sent: &Value) -> (Created<'s>, bool) {
-    let mut object = sent.clone();
-    let had_undeclared_field = schema.normalize(&mut object);
-    let issues = schema.validate(&object);
-    (Created { object, issues }, had_undeclared_field)
 }

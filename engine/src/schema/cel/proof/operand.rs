@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::term::{Bounds, Domain, Place, Term};
 use crate::schema::cel::types;
-use crate::schema::{Additional, Outcome, Schema, Size, Type};
+use crate::schema::{Additional, ListType, Outcome, Schema, Size, Type};
 
 /// Of more values than these, only those that a rule names are told apart.
 const MAX_LISTED: usize = 8;
@@ -144,6 +144,20 @@ impl<'s> Stored<'s> {
         let (was, is) = (self.old.item(), self.new.item());
         let is_plain = self.old.kind == Some(Type::Array) && is_kept(was, is) && !was.nullable;
         is_plain.then_some((was, is))
+    }
+
+    /// The path in an item of the one scalar that no two items of this list share.
+    pub fn key(&self) -> Option<String> {
+        let item = Self::variable(0, self.old.item(), self.new.item());
+        let key = match &self.old.list_type {
+            ListType::Set => item,
+            ListType::Map(keys) if keys.len() == 1 => {
+                let field = item.old.properties.get(&keys[0])?;
+                item.below(&keys[0], field, field)
+            }
+            _ => return None,
+        };
+        is_text(key.old).then_some(key.place.path)
     }
 
     /// Whether the field is present, and what it then is.

@@ -41,12 +41,17 @@ pub(super) enum Term {
     Call(String, Vec<Term>),
     /// A range, its size, and what must hold for each element, which is the next variable.
     All(Box<[Term; 3]>),
+    /// The same for `exists_one`, with the path of what tells the elements apart, if one thing does.
+    One(Box<[Term; 3]>, Option<String>),
     /// A range, a start, a step and a result. The next two variables are the running value and the element.
     Fold(Box<[Term; 4]>),
 }
 
 /// The name of the call that makes a list of its arguments.
 pub(super) const LIST: &str = "[]";
+
+/// The name of the call that is true unless an argument fails.
+pub(super) const DEFINED: &str = "@defined";
 
 impl Term {
     pub fn constant(value: impl Into<Value>) -> Self {

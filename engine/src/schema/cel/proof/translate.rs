@@ -5,7 +5,7 @@ use kube_cel::cel::common::ast::{ComprehensionExpr, Expr, operators as op};
 use serde_json::Value;
 
 use super::operand::{FAULT, Operand, Stored, is_map};
-use super::term::{Domain, LIST, Term};
+use super::term::{DEFINED, Domain, LIST, Term};
 use crate::schema::Schema;
 use crate::schema::cel::Rule;
 use crate::schema::cel::syntax::{is_double, literal, parts, spell};
@@ -121,6 +121,7 @@ impl<'e, 's> Translator<'e, 's> {
                     Some(found.or(self.equality(needle, entry)?))
                 })?
             }
+            (op::IN, [tuple, list], _) if is_table(list, tuple) => self.lookup(tuple, list)?,
             (op::INDEX, [list, _], Some(Value::Number(index))) if index.is_i64() => {
                 return self.each(list, |_, list| Some(list.item(index.as_i64()?)));
             }
@@ -150,6 +151,19 @@ impl<'e, 's> Translator<'e, 's> {
                 .map(Operand::into_term),
             None => Some(self.term(left)?.equals(self.term(right)?)),
         }
+    }
+
+    /// `[a, b] in [['x', 'y'], ...]`.
+    fn lookup(&mut self, tuple: &'e IdedExpr, table: &'e IdedExpr) -> Option<Term> {
+        let mut found = Term::constant(false);
+        for row in parts(table) {
+            let mut is_equal = Term::constant(true);
+            for (part, entry) in parts(tuple).into_iter().zip(parts(row)) {
+                is_equal = is_equal.and(self.equality(part, entry)?);
+            }
+            found = found.or(is_equal);
+        }
+        Some(Term::call(DEFINED, self.terms(tuple)?).choose(found, Term::Fault))
     }
 
     /// Whether a chain such as `self.?a.?b` has a value, and which. On create, `oldSelf` has none.
@@ -186,6 +200,10 @@ impl<'e, 's> Translator<'e, 's> {
         let variable = next + usize::from(quantified.is_none());
         let size = range.size();
         let any = Operand::Plain(Term::Variable(variable));
+        let key = match &range {
+            Operand::Stored(stored) => stored.key(),
+            _ => None,
+        };
         let (range, element) = match range {
             Operand::Stored(stored) if stored.size().is_some() => {
                 let range = Term::At(stored.place.clone(), Domain::Typed);
@@ -198,15 +216,15 @@ impl<'e, 's> Translator<'e, 's> {
             other => (other.into_term(), any),
         };
         let element = (each.iter_var.as_str(), element);
-        if let Some((is_all, body)) = quantified {
+        if let Some((quantifier, body)) = quantified {
             self.variables.push(element);
             let body = self.term(body)?;
             self.variables.truncate(next);
-            let all = |body| Term::All(Box::new([range, size, body]));
-            return Some(if is_all {
-                all(body)
-            } else {
-                all(body.negated()).negated()
+            let parts = |body| Box::new([range, size, body]);
+            return Some(match quantifier {
+                Quantifier::All => Term::All(parts(body)),
+                Quantifier::Exists => Term::All(parts(body.negated())).negated(),
+                Quantifier::One => Term::One(parts(body), key),
             });
         }
         // The other macros all run to the end.
@@ -221,10 +239,27 @@ impl<'e, 's> Translator<'e, 's> {
     }
 }
 
-/// For `all` and `exists`: whether it is `all`, and the condition.
-fn quantifier(each: &ComprehensionExpr) -> Option<(bool, &IdedExpr)> {
-    let is_all = literal(&each.accu_init)?.as_bool()?;
-    Some((is_all, parts(&each.loop_step).pop()?))
+enum Quantifier {
+    All,
+    Exists,
+    One,
+}
+
+/// Which macro a loop came from, and its condition.
+fn quantifier(each: &ComprehensionExpr) -> Option<(Quantifier, &IdedExpr)> {
+    let step = parts(&each.loop_step);
+    Some(match literal(&each.accu_init)? {
+        Value::Bool(true) => (Quantifier::All, step.last()?),
+        Value::Bool(false) => (Quantifier::Exists, step.last()?),
+        _ => (Quantifier::One, step.first()?),
+    })
+}
+
+/// Whether `table` lists rows of literals that are as long as the list `tuple`.
+fn is_table(table: &IdedExpr, tuple: &IdedExpr) -> bool {
+    let is_list = |it: &IdedExpr| matches!(it.expr, Expr::List(_));
+    let is_row = |row| is_list_of_literals(row) && parts(row).len() == parts(tuple).len();
+    is_list(table) && is_list(tuple) && parts(table).into_iter().all(is_row)
 }
 
 fn is_list_of_literals(expression: &IdedExpr) -> bool {

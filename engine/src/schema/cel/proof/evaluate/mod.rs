@@ -1,13 +1,14 @@
 //! Evaluates a term in a case, or says what must be assumed first.
 
+mod loops;
+
 use std::cell::Cell;
-use std::rc::Rc;
 
 use kube_cel::cel::common::ast::operators as op;
 use serde_json::Value;
 
-use super::cases::in_every;
-use super::term::{Bounds, Domain, LIST, Place, Term};
+use super::cases::{Case, Open, Question, in_every};
+use super::term::{Bounds, DEFINED, Domain, LIST, Place, Term};
 
 /// Names grow with each call around them.
 const MAX_NAME: usize = 1 << 16;
@@ -23,75 +24,6 @@ const TOTAL: [&str; 9] = [
     ".contains",
     "isIP",
 ];
-
-#[derive(Clone, Debug, PartialEq)]
-enum Question {
-    Fails(String),
-    Equals(String, Value),
-    AtMost(String, i128),
-}
-
-#[derive(Debug)]
-pub(super) struct Assumption(Assumed);
-
-#[derive(Debug)]
-enum Assumed {
-    Answer(Question, bool),
-    /// The element of a range for which the condition of one loop fares worst.
-    Element {
-        range: String,
-        name: String,
-    },
-}
-
-/// The values for which some assumptions hold.
-#[derive(Clone, Default)]
-pub(super) struct Case(Vec<Rc<Assumption>>);
-
-impl Case {
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn with(&self, assumption: Assumption) -> Self {
-        let mut refined = self.clone();
-        refined.0.push(Rc::new(assumption));
-        refined
-    }
-
-    fn answer(&self, question: Question) -> Result<bool, Open> {
-        use Question::{AtMost, Equals};
-        let follows = |assumption: &Rc<Assumption>| match (&assumption.0, &question) {
-            (Assumed::Answer(known, answer), _) if *known == question => Some(*answer),
-            (Assumed::Answer(Equals(known, _), true), Equals(name, _)) if known == name => {
-                Some(false)
-            }
-            (Assumed::Answer(AtMost(known, bound), answer), AtMost(name, asked)) => {
-                (known == name && (bound < asked) == *answer).then_some(*answer)
-            }
-            _ => None,
-        };
-        self.0.iter().find_map(follows).ok_or_else(|| {
-            let assume = |answer| Assumption(Assumed::Answer(question.clone(), answer));
-            Open::Split(vec![assume(true), assume(false)])
-        })
-    }
-
-    fn elements(&self, of: &str) -> Vec<String> {
-        let elements = self.0.iter().filter_map(|assumption| match &assumption.0 {
-            Assumed::Element { range, name } if range == of => Some(name.clone()),
-            _ => None,
-        });
-        elements.collect()
-    }
-}
-
-/// Why a term has no result yet.
-pub(super) enum Open {
-    /// One of these holds.
-    Split(Vec<Assumption>),
-    TooLarge,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 enum Reckoned {
@@ -165,8 +97,17 @@ impl<'a> Evaluation<'a> {
         inner
     }
 
+    /// Whether a whole rule holds. For that, an error is as good as `false`.
+    pub fn holds(&self, rule: &Term) -> Result<bool, Open> {
+        let result = match rule {
+            Term::All(parts) => self.all(parts, true)?,
+            other => self.truth(other)?,
+        };
+        Ok(result == Some(true))
+    }
+
     /// `None` is an error.
-    pub fn truth(&self, term: &Term) -> Result<Option<bool>, Open> {
+    fn truth(&self, term: &Term) -> Result<Option<bool>, Open> {
         self.truth_of(self.value(term)?)
     }
 
@@ -222,7 +163,8 @@ impl<'a> Evaluation<'a> {
                 Err(open) => self.by_bounds(name, arguments).ok_or(open)?,
                 Ok(value) => value,
             },
-            Term::All(parts) => boolean(self.all(parts)?),
+            Term::All(parts) => boolean(self.all(parts, false)?),
+            Term::One(parts, key) => boolean(self.one(parts, key.as_deref())?),
             Term::Fold(parts) => self.fold(parts)?,
         })
     }
@@ -284,7 +226,11 @@ impl<'a> Evaluation<'a> {
         right: &Reckoned,
     ) -> Result<Option<bool>, Open> {
         if let (Some(of_left), Some(of_right)) = (left.bounds(), right.bounds()) {
-            let bounds = (of_left.0 - of_right.1, of_left.1 - of_right.0);
+            let bounds = if left == right {
+                (0, 0)
+            } else {
+                (of_left.0 - of_right.1, of_left.1 - of_right.0)
+            };
             // Questions about one integer share its name, whatever constant it is compared with.
             let (name, offset) = match right {
                 Known(_) => (left.name(), of_right.0),
@@ -306,12 +252,16 @@ impl<'a> Evaluation<'a> {
             {
                 self.is(name.clone(), value.clone()).map(Some)
             }
-            _ => {
-                let mut names = [left.name(), right.name()];
-                names.sort();
-                self.is(format!("equal {names:?}"), true.into()).map(Some)
-            }
+            // NaN differs from itself, but only arithmetic makes one, and its results are dynamic.
+            (Named(_, Domain::Typed), _) if left == right => Ok(Some(true)),
+            _ => self.are_equal([left.name(), right.name()]).map(Some),
         }
+    }
+
+    fn are_equal(&self, mut names: [String; 2]) -> Result<bool, Open> {
+        names.sort();
+        let [one, other] = names;
+        self.case.answer(Question::Same(one, other))
     }
 
     /// Compares a sum by the bounds of its terms, whose cases would otherwise multiply.
@@ -347,76 +297,6 @@ impl<'a> Evaluation<'a> {
         });
         is_integer.then_some(hull)
     }
-
-    /// What tells one run of a loop from all others.
-    fn loop_name(&self, parts: &[Term]) -> Result<String, Open> {
-        let variables: Vec<_> = self.variables.iter().map(Reckoned::name).collect();
-        let text = format!("{parts:?}{variables:?}");
-        self.spend(text.len() / 64)?;
-        Ok(crate::object::digest(&text.into()))
-    }
-
-    /// A loop's result is that of its worst element, so one named element stands for all.
-    fn all(&self, parts: &[Term; 3]) -> Result<Option<bool>, Open> {
-        let [range, size, condition] = parts;
-        let range = match self.value(range)? {
-            Named(name, _) => name,
-            Known(Value::Array(items)) => {
-                return items.into_iter().try_fold(Some(true), |result, item| {
-                    Ok(both(result, self.with([Known(item)]).truth(condition)?))
-                });
-            }
-            _ => return Ok(None),
-        };
-        if self.is_zero(size)? {
-            return Ok(Some(true));
-        }
-        let own = self.loop_name(parts)?;
-        let named = self.case.elements(&range);
-        let element = |name: &String| self.with([Named(name.clone(), Domain::Dynamic)]);
-        let mut result = Some(true);
-        for other in named
-            .iter()
-            .filter(|it| self.compares_elements && **it != own)
-        {
-            let mut inner = element(other);
-            inner.names_elements = false;
-            result = both(result, inner.truth(condition)?);
-            if result == Some(false) {
-                return Ok(result);
-            }
-        }
-        let worst = if named.contains(&own) {
-            element(&own).truth(condition)?
-        } else if self.names_elements {
-            let assumed = Assumed::Element { range, name: own };
-            return Err(Open::Split(vec![Assumption(assumed)]));
-        } else {
-            self.truth_of(self.opaque(format!("all {own}"))?)?
-        };
-        Ok(both(result, worst))
-    }
-
-    fn is_zero(&self, size: &Term) -> Result<bool, Open> {
-        let zero = Known(0.into());
-        Ok(self.comparison(op::EQUALS, &self.value(size)?, &zero)? == Some(true))
-    }
-
-    fn fold(&self, parts: &[Term; 4]) -> Result<Reckoned, Open> {
-        let [range, start, step, result] = parts;
-        let changes_nothing = *step == Term::Variable(self.variables.len());
-        let items = match self.value(range)? {
-            Fault => return Ok(Fault),
-            Known(Value::Array(items)) => items,
-            _ if changes_nothing => Vec::new(),
-            _ => return self.opaque(self.loop_name(parts)?),
-        };
-        let mut running = self.value(start)?;
-        for item in items {
-            running = self.with([running, Known(item)]).value(step)?;
-        }
-        self.with([running, Fault]).value(result)
-    }
 }
 
 /// The result of a call that needs no assumption.
@@ -428,6 +308,15 @@ fn computed(function: &str, values: &[Reckoned]) -> Option<Reckoned> {
         _ => None,
     };
     Some(match (function, values) {
+        (DEFINED, _) => Known(true.into()),
+        (
+            ".startsWith" | ".endsWith" | ".contains",
+            [Known(Value::String(text)), Known(Value::String(part))],
+        ) => boolean(Some(match function {
+            ".startsWith" => text.starts_with(part),
+            ".endsWith" => text.ends_with(part),
+            _ => text.contains(part),
+        })),
         (LIST, _) => Known(values.iter().map(scalar).collect::<Option<_>>()?),
         ("size", [Known(Value::Array(items))]) => Known(items.len().into()),
         ("size", [Known(Value::String(text))]) => Known(text.chars().count().into()),

@@ -97,6 +97,10 @@ const MORE_CASES: &str = r#"
 - [breaking, {type: object, properties: *pair}, {type: object, properties: *pair, x-kubernetes-validations: [{rule: self.c > 0}]}]
 - [compatible, {type: object, properties: *pair}, {type: object, properties: *pair, x-kubernetes-validations: [{rule: self == oldSelf}]}]
 - [breaking, {type: integer}, {type: integer, maximum: 3, default: 4}]
+- [breaking, &filled {type: object, minProperties: 2, additionalProperties: {type: string, default: x}}, {<<: *filled, maxProperties: 2}]
+- - breaking
+  - {type: object, oneOf: &counted [{maxProperties: 0}, {required: [b]}], properties: *pair}
+  - {type: object, oneOf: *counted, properties: {<<: *pair, a: {type: string}}}
 - [breaking, {type: string}, {type: string, pattern: '(a{40}){40}'}]
 - [compatible, {type: string, maxLength: 9}, {type: string, maxLength: 9, x-kubernetes-validations: [{rule: "true || self.matches('(a{30}|b{2}){30}')"}]}]
 - [breaking, {type: string, maxLength: 60}, {type: string, maxLength: 60, x-kubernetes-validations: [{rule: "!isIP(self)"}]}]

@@ -9,7 +9,7 @@ mod soak;
 
 use std::process::Command;
 
-use flink_tests::{corpus, program, setting};
+use flink_tests::{corpus, fixtures, program, setting};
 
 use self::measure::{Samples, row, run};
 
@@ -80,10 +80,37 @@ fn check() {
     );
 }
 
+/// Each consecutive pair of releases in `$HISTORIES`, which holds PROJECT/RELEASE/ folders of CRDs.
+fn histories() {
+    let Some(histories) = setting("HISTORIES") else {
+        return eprintln!("SKIPPED the histories");
+    };
+    let numbers = |path: &std::path::PathBuf| -> Vec<u32> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.split(|it: char| !it.is_ascii_digit())
+            .flat_map(str::parse)
+            .collect()
+    };
+    for project in fixtures::entries(histories) {
+        let mut releases = fixtures::entries(project.clone());
+        releases.sort_by_key(numbers);
+        let time = |pair| run(program("kubectl-flink").arg("check").args(pair), &[0, 1]).seconds;
+        let name = project.file_name().unwrap_or_default().display();
+        let seconds = releases.windows(2).map(time).collect();
+        row(
+            &format!("`check` of a release of {name}"),
+            "s",
+            &seconds,
+            None,
+        );
+    }
+}
+
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).collect();
-    let parts: [(&str, fn()); 7] = [
+    let parts: [(&str, fn()); 8] = [
         ("check", check),
+        ("histories", histories),
         ("reviews", reviews::one_object),
         ("batch", reviews::batch),
         ("list", fleet::list_across_versions),

@@ -50,7 +50,8 @@ impl Explorer<'_> {
                 return;
             }
             let fields = parts.combine(&deviations);
-            if parts.offer(&fields, sieve) || (deviations.is_empty() && !parts.counts.is_empty()) {
+            // A count depends on the loose fields too, so no base stands for another.
+            if parts.offer(&fields, sieve) || !parts.counts.is_empty() {
                 parts.offer_loose(&fields, sieve);
             }
             if sieve.has_valid() && (is_settled || node.needs_only_a_sample()) {
@@ -142,6 +143,15 @@ impl Explorer<'_> {
                     .chain(null.clone())
                     .collect()
             };
+            if let Some(sample) = sample.as_ref().filter(|_| !is_named && name == &others[0]) {
+                let count = parts.counts.last().copied().unwrap_or(0);
+                if weight(sample) * count > MAX_WEIGHT {
+                    self.gap("its bound on fields is too large to reach");
+                } else {
+                    let keys = unnamed.by_ref().take(count);
+                    parts.fillers.extend(keys.map(|key| (key, sample.clone())));
+                }
+            }
             if is_tied {
                 parts.tied_field_changed |= (is_changed && !is_harmless(was, is, probes))
                     || (is_required && !old.required.contains(name));
@@ -155,29 +165,15 @@ impl Explorer<'_> {
                 continue;
             }
             let mut values = values(&|index, probe| index == 0 || varies || probe.harms > 0);
-            match sample {
-                Some(sample) if is_required => {
-                    parts.base.insert(name.clone(), sample);
-                    values.push(None);
-                }
-                None if is_required => parts
-                    .base
-                    .extend(null.flatten().map(|null| (name.clone(), null))),
-                Some(sample)
-                    if !is_named
-                        && weight(&sample) * parts.counts.last().unwrap_or(&0) > MAX_WEIGHT =>
-                {
-                    self.gap("its bound on fields is too large to reach");
-                }
-                Some(sample) if !is_named => {
-                    let keys = unnamed
-                        .by_ref()
-                        .take(parts.counts.last().copied().unwrap_or(0));
-                    parts.fillers.extend(keys.map(|key| (key, sample.clone())));
-                }
-                sample => parts
-                    .fillers
-                    .extend(sample.map(|sample| (name.clone(), sample))),
+            // A field that can only be null is there all the same.
+            let sample = sample
+                .or(null.flatten())
+                .map(|sample| (name.clone(), sample));
+            if is_required {
+                parts.base.extend(sample);
+                values.push(None);
+            } else if is_named {
+                parts.fillers.extend(sample);
             }
             if is_changed || varies || is_required != old.required.contains(name) {
                 parts.loose.push(Choice {

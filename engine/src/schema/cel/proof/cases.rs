@@ -48,12 +48,6 @@ impl Case {
 
     pub fn answer(&self, question: Question) -> Result<bool, Open> {
         use Question::{AtMost, Equals, Same};
-        if let Same(one, other) = &question
-            && one != other
-            && self.equal_to(one).contains(&other)
-        {
-            return Ok(true);
-        }
         let follows = |assumption: &Rc<Assumption>| match (&**assumption, &question) {
             (Assumption::Answer(known, answer), _) if *known == question => Some(*answer),
             (Assumption::Answer(Equals(known, _), true), Equals(name, _)) if known == name => {
@@ -64,10 +58,18 @@ impl Case {
             }
             _ => None,
         };
-        self.0.iter().find_map(follows).ok_or_else(|| {
-            let assume = |answer| Assumption::Answer(question.clone(), answer);
-            Open::Split(vec![assume(true), assume(false)])
-        })
+        let by_chain = || match &question {
+            Same(one, other) if one != other => self.equal_to(one).contains(&other).then_some(true),
+            _ => None,
+        };
+        self.0
+            .iter()
+            .find_map(follows)
+            .or_else(by_chain)
+            .ok_or_else(|| {
+                let assume = |answer| Assumption::Answer(question.clone(), answer);
+                Open::Split(vec![assume(true), assume(false)])
+            })
     }
 
     /// `name`, and all that a chain of equalities leads to.

@@ -31,7 +31,7 @@ pub(crate) fn versions_mut(crd: &mut Value) -> impl Iterator<Item = &mut Value> 
 pub struct Incomplete(&'static str);
 
 /// A CRD with its schemas compiled.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Crd {
     /// `plural.group`.
     pub name: String,

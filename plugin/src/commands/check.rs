@@ -1,5 +1,6 @@
 //! `kubectl flink check`.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use flink_engine::address::Address;
@@ -127,6 +128,13 @@ impl Loaded {
         self.release.crds.iter().find(|crd| crd.name == name)
     }
 
+    fn compiled(&self, crd: &PackedCrd) -> Result<Cow<'_, Crd>> {
+        match self.known_crds.iter().find(|known| known.name == crd.name) {
+            Some(known) => Ok(Cow::Borrowed(known)),
+            None => crd.compile().map(Cow::Owned),
+        }
+    }
+
     fn side(&self, stated: Option<Release>) -> Side<'_> {
         let objects: Vec<_> = self.release.others.iter().map(|it| &it.object).collect();
         Side {
@@ -146,13 +154,13 @@ struct Judged {
 }
 
 fn judge(
-    old: &PackedCrd,
-    new: Option<&PackedCrd>,
+    crd: &PackedCrd,
+    [before, after]: [&Loaded; 2],
     mut objects: Option<Vec<Value>>,
     conversions: &Rules,
     args: &Args,
 ) -> Result<Judged> {
-    let mut old = old.compile()?;
+    let mut old = before.compiled(crd)?;
     let is_own = |entry: &&String| {
         let (crd, version) = entry.split_once('=').unwrap_or((&old.name, entry));
         crd == old.name && old.has_version(version)
@@ -167,9 +175,10 @@ fn judge(
         let versions = stored_versions
             .iter()
             .filter_map(|entry| entry.rsplit('=').next());
-        old.assume_stored(&versions.collect::<Vec<_>>());
+        old.to_mut().assume_stored(&versions.collect::<Vec<_>>());
     }
-    let Some(new) = new.map(PackedCrd::compile).transpose()? else {
+    let new = after.crd(&crd.name).map(|new| after.compiled(new));
+    let Some(new) = new.transpose()? else {
         let mut findings = vec![verdict::dropped(&old)];
         if let Some(objects) = objects {
             findings = with_objects(findings, Vec::new(), objects.len());
@@ -231,7 +240,7 @@ fn between_files(old_path: &Path, new_path: &Path, args: &Args) -> Result<Checke
         .crds
         .iter()
         .filter(|crd| old.crd(&crd.name).is_none());
-    added.try_for_each(|crd| crd.compile().map(drop))?;
+    added.try_for_each(|crd| new.compiled(crd).map(drop))?;
     if old
         .release
         .crds
@@ -278,7 +287,7 @@ fn between_files(old_path: &Path, new_path: &Path, args: &Args) -> Result<Checke
     let answers: Vec<_> = work
         .into_par_iter()
         .with_max_len(1)
-        .map(|(crd, own)| judge(crd, new.crd(&crd.name), own, &conversions, args))
+        .map(|(crd, own)| judge(crd, [&old, &new], own, &conversions, args))
         .collect();
     let (mut findings, mut way_back, mut judged) = (Vec::new(), WayBack::of(&[]), None);
     let mut unmatched = args.stored_versions.clone();

@@ -35,6 +35,8 @@ pub(crate) struct Rule {
     optional_old_self: Option<bool>,
     /// Set by [`bind()`], and only if the rule can be run here as the API server runs it.
     reads: OnceLock<Reads>,
+    /// That of the question for which it was read. Once that is cancelled, the rule no longer runs.
+    budget: Budget,
 }
 
 /// What follows from the text of an expression alone.
@@ -108,6 +110,7 @@ impl Rule {
             message_expression: message_expression.map(|it| Parsed::shared(it, budget)),
             optional_old_self: entry["optionalOldSelf"].as_bool(),
             reads: OnceLock::new(),
+            budget: budget.clone(),
         })
     }
 

@@ -198,7 +198,8 @@ impl<'a> Subject<'a> {
         let expression = rule.reads().and(rule.expression())?;
         let program = rule.parsed.program.get_or_init(|| Program::new(expression));
         let (scope, weight) = self.scope.get_or_init(|| self.scope()).as_ref()?;
-        if rule.parsed.source.matches('+').count() * weight > MAX_BUILT << 2 {
+        let may_outgrow = rule.parsed.source.matches('+').count() * weight > MAX_BUILT << 2;
+        if may_outgrow || rule.budget.is_cancelled() {
             return None;
         }
         let meter = Meter {

@@ -102,8 +102,8 @@ impl Evaluation<'_> {
             match self.beside(first).truth(condition)? {
                 None => return Ok(None),
                 Some(true) => {
-                    let has_second = are_distinct([first, second])?
-                        && self.beside(second).truth(condition)? == Some(true);
+                    let passes = self.beside(second).truth(condition)? == Some(true);
+                    let has_second = passes && are_distinct([first, second])?;
                     return Ok(Some(!has_second));
                 }
                 // Another named element may show that this can't be.

@@ -3,7 +3,7 @@
 use flink_engine::address::Address;
 use flink_engine::object::Object;
 use flink_tests::fixtures::{self, crd, value};
-use flink_tests::{Cluster, plugin, repository};
+use flink_tests::{Cluster, Webhook, plugin, repository};
 use serde_json::{Value, json};
 
 use crate::oracle::{Installed, unconfirmed};
@@ -274,6 +274,40 @@ fn is_a_gate_for_the_author_of_a_crd() {
         .exits(2)
         .says("has the version v3");
     waived(&both, &[]).exits(1).says("error: crd-dropped");
+}
+
+#[test]
+fn a_question_too_large_for_the_webhook_is_unknown_and_the_plugin_judges_it() {
+    let cluster = Cluster::bare();
+    let webhook = Webhook::install(&cluster, &[]);
+    let field = json!({"type": "object", "properties": {"a": {"type": "string"}}});
+    let fields: serde_json::Map<_, _> = (0..8_000)
+        .map(|it| (format!("f{it}"), field.clone()))
+        .collect();
+    let [old, new] = [
+        json!({"type": "object"}),
+        json!({"type": "object", "properties": fields}),
+    ]
+    .map(|spec| crd("example.com", "Widget", "v1", json!({"spec": spec})));
+    let question = json!({"old": old, "new": new}).to_string();
+    let answer = cluster.call(
+        webhook
+            .api
+            .exchange("/compatibility", Some(question.into())),
+    );
+    let answer: Value = serde_json::from_slice(&answer.unwrap()).unwrap();
+    assert_eq!(
+        [&answer["verdict"], &answer["cutShort"]],
+        ["unknown", "memory"]
+    );
+
+    cluster.install(&[old]);
+    let new = cluster.file("new.json", new.to_string());
+    cluster
+        .flink(&["check", "-f", &new])
+        .exits(0)
+        .says("is judged in this process")
+        .says("Verdict: compatible");
 }
 
 #[test]

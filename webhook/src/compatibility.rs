@@ -29,7 +29,7 @@ struct Lane {
 static QUICK: Lane = Lane {
     threads: Semaphore::const_new(2),
     limits: Limits {
-        work: Limits::FULL.work / 16,
+        work: Limits::FULL.work / 32,
         memory: 6 * MIB,
         time: Duration::from_millis(500),
     },

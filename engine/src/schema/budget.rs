@@ -21,7 +21,7 @@ pub struct Limits {
 impl Limits {
     /// Several times what the largest real CRDs need.
     pub const FULL: Self = Self {
-        work: 1 << 30,
+        work: 3 << 30,
         memory: 40 << 20,
         time: Duration::from_secs(20),
     };

@@ -148,6 +148,10 @@ impl Random {
             ("array", 2) if schema["items"]["type"].is_string() && this == "self" => {
                 format!("self.all(one, self.exists_one(other, one {order} other))")
             }
+            ("array", 3) if self.chance(50) => {
+                let condition = self.rule(&schema["items"], "it")?;
+                format!("{this}.filter(it, {condition}).size() {order} {number}")
+            }
             ("array", 0 | 1) => format!(
                 "{this}.{}(it, {})",
                 self.pick(&["all", "exists", "exists_one"]),

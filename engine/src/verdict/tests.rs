@@ -71,6 +71,17 @@ const CASES: &str = r#"
 - [breaking, *unique, {<<: *unique, rules: [{rule: "self.all(x, self.exists_one(y, has(x.v) == has(y.v)))"}]}]
 - [compatible, {type: array, maxItems: 8, items: *pot, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [k]}, *unique]
 - [breaking, {type: array, maxItems: 8, items: *pot}, *unique]
+# No room for a field that is now required.
+- - breaking
+  - &single {type: object, maxProperties: 1, required: [a], properties: {a: *int, b: *int}}
+  - {<<: *single, required: [b]}
+# A count of items that get a default.
+- - compatible
+  - &once {type: array, maxItems: 8, items: *pot, rules: [{rule: "self.filter(it, it.k == 'a').size() <= 1"}]}
+  - {<<: *once, items: &filled {<<: *pot, properties: {k: *word, v: {<<: *word, default: x}}}}
+- - breaking
+  - &rare {type: array, maxItems: 8, items: *pot, rules: [{rule: "self.filter(it, has(it.v)).size() <= 1"}]}
+  - {<<: *rare, items: *filled}
 # A wider choice for each item.
 - - compatible
   - &kinds {type: array, maxItems: 8, items: *word, rules: [{rule: "self.all(k, k.lowerAscii() == 'a')"}]}

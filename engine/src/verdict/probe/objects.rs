@@ -201,6 +201,7 @@ impl Explorer<'_> {
             .collect();
         if defaults == 0
             && node.old.property_count == node.new.property_count
+            && node.old.required == node.new.required
             && node.interest.tests.is_empty()
         {
             edges.retain(|edge| *edge == node.old.property_count.min);

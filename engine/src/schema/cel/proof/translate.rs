@@ -84,7 +84,7 @@ impl<'e, 's> Translator<'e, 's> {
             Expr::Map(_) => Term::call(&spell(expression), self.terms(expression)?),
             Expr::Comprehension(each) => {
                 return self.each(&each.iter_range, |this, range| {
-                    this.comprehension(each, range).map(Operand::Plain)
+                    this.comprehension(each, range, None).map(Operand::Plain)
                 });
             }
             Expr::Call(call) => {
@@ -124,6 +124,12 @@ impl<'e, 's> Translator<'e, 's> {
             (op::IN, [tuple, list], _) if is_table(list, tuple) => self.lookup(tuple, list)?,
             (op::INDEX, [list, _], Some(Value::Number(index))) if index.is_i64() => {
                 return self.each(list, |_, list| Some(list.item(index.as_i64()?)));
+            }
+            ("size", [sized], _) if let Some((each, condition)) = filter(sized) => {
+                return self.each(&each.iter_range, |this, range| {
+                    this.comprehension(each, range, Some(condition))
+                        .map(Operand::Plain)
+                });
             }
             ("size", [sized], _) => {
                 return self.each(sized, |_, sized| Some(Operand::Plain(sized.size())));
@@ -194,7 +200,13 @@ impl<'e, 's> Translator<'e, 's> {
         Some((present, value))
     }
 
-    fn comprehension(&mut self, each: &'e ComprehensionExpr, range: Operand<'s>) -> Option<Term> {
+    /// With `counted`, the result is how many elements pass it, which does not depend on the rest of them.
+    fn comprehension(
+        &mut self,
+        each: &'e ComprehensionExpr,
+        range: Operand<'s>,
+        counted: Option<&'e IdedExpr>,
+    ) -> Option<Term> {
         let next = self.variables.len();
         let quantified = quantifier(each);
         let variable = next + usize::from(quantified.is_none());
@@ -229,10 +241,22 @@ impl<'e, 's> Translator<'e, 's> {
         }
         // The other macros all run to the end.
         literal(&each.loop_cond).filter(|always| *always == true)?;
-        let start = self.term(&each.accu_init)?;
-        let running = (each.accu_var.as_str(), Operand::Plain(Term::Variable(next)));
-        self.variables.extend([running, element]);
-        let step = self.term(&each.loop_step)?;
+        let start = match counted {
+            Some(_) => Term::constant(0),
+            None => self.term(&each.accu_init)?,
+        };
+        let running = Term::Variable(next);
+        self.variables.extend([
+            (each.accu_var.as_str(), Operand::Plain(running.clone())),
+            element,
+        ]);
+        let step = match counted {
+            Some(condition) => {
+                let one_more = Term::call(op::ADD, [running.clone(), Term::constant(1)]);
+                self.term(condition)?.choose(one_more, running)
+            }
+            None => self.term(&each.loop_step)?,
+        };
         let result = self.term(&each.result)?;
         self.variables.truncate(next);
         Some(Term::Fold(Box::new([range, start, step, result])))
@@ -253,6 +277,19 @@ fn quantifier(each: &ComprehensionExpr) -> Option<(Quantifier, &IdedExpr)> {
         Value::Bool(false) => (Quantifier::Exists, step.last()?),
         _ => (Quantifier::One, step.first()?),
     })
+}
+
+/// A loop that came from `filter`, and its condition.
+fn filter(expression: &IdedExpr) -> Option<(&ComprehensionExpr, &IdedExpr)> {
+    let Expr::Comprehension(each) = &expression.expr else {
+        return None;
+    };
+    let [condition, kept, _] = parts(&each.loop_step)[..] else {
+        return None;
+    };
+    let added = parts(parts(kept).pop()?).pop()?;
+    let keeps_element = matches!(&added.expr, Expr::Ident(name) if *name == each.iter_var);
+    keeps_element.then_some((each, condition))
 }
 
 /// Whether `table` lists rows of literals that are as long as the list `tuple`.

@@ -18,7 +18,7 @@ use crate::state::{Attended, State};
 const MIB: usize = 1 << 20;
 const DEADLINE: Duration = Duration::from_secs(5);
 /// What all running questions may take, in MiB.
-const ROOM_MIB: usize = 84;
+const ROOM_MIB: usize = 68;
 static ROOM: Semaphore = Semaphore::const_new(ROOM_MIB);
 
 struct Lane {

@@ -74,7 +74,7 @@ impl Pattern {
     fn regex(&self) -> Option<Arc<Regex>> {
         /// What a regex may gather while it runs.
         const SCRATCH_BYTES: usize = 32 << 10;
-        static RECENT: Cache<Option<Arc<Regex>>> = Cache::new(12 << 20);
+        static RECENT: Cache<Option<Arc<Regex>>> = Cache::new(8 << 20);
         let translated = self.translated().ok()?;
         RECENT.get(self.source(), || {
             let config = Regex::config()

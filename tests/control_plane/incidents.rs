@@ -2,7 +2,7 @@
 
 use flink_engine::object::Object;
 use flink_tests::fixtures::{
-    address, apache, first_job, flink_cluster, job, patched, spotify, {self},
+    self, address, apache, first_job, flink_cluster, job, patched, spotify,
 };
 use flink_tests::{Cluster, Outcome, Stage, eventually};
 use serde_json::{Value, json};

@@ -6,9 +6,7 @@ use std::time::Duration;
 use flink_engine::address::Address;
 use flink_engine::family::{Job, State};
 use flink_engine::object::Object;
-use flink_tests::fixtures::{
-    address, apache, patched, {self},
-};
+use flink_tests::fixtures::{self, address, apache, patched};
 use flink_tests::{Cluster, Outcome, Process, Relay, Stage, Webhook, eventually};
 use serde_json::{Value, json};
 

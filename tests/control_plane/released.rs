@@ -2,9 +2,7 @@
 
 use flink_engine::object::Object;
 use flink_tests::Cluster;
-use flink_tests::fixtures::{
-    address, apache_crds, {self},
-};
+use flink_tests::fixtures::{self, address, apache_crds};
 use serde_json::json;
 
 use crate::quickly;

@@ -9,9 +9,7 @@ use flink_engine::object::{Object, remove};
 use flink_engine::ownership::as_manifest;
 use flink_engine::rules::Rules;
 use flink_engine::verdict::{Judge, Means};
-use flink_tests::fixtures::{
-    entries, patched, {self},
-};
+use flink_tests::fixtures::{self, entries, patched};
 use flink_tests::{Cluster, Webhook, corpus, plugin};
 use serde_json::{Value, json};
 

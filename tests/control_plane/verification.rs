@@ -1,9 +1,7 @@
 //! What `upgrade` must see before it says that it is done.
 
 use flink_engine::object::Object;
-use flink_tests::fixtures::{
-    address, apache, fault, job, patched, session, {self},
-};
+use flink_tests::fixtures::{self, address, apache, fault, job, patched, session};
 use flink_tests::{Cluster, Outcome, Process, Stage, eventually};
 use serde_json::{Value, json};
 

@@ -13,9 +13,7 @@ use flink_engine::crd::is_crd;
 use flink_engine::family::settings::Settings;
 use flink_engine::family::{Family, Job, Lookup};
 use flink_engine::guard::hooks::Audience;
-use flink_engine::guard::{
-    Request, hooks, templates, {self},
-};
+use flink_engine::guard::{self, Request, hooks, templates};
 use flink_engine::object::Object;
 use flink_engine::report::{Finding, Severity};
 use serde_json::{Value, json};

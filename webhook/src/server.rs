@@ -23,9 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 
 use crate::keeper::Keeper;
-use crate::metrics::{
-    Metrics, {self},
-};
+use crate::metrics::{self, Metrics};
 use crate::state::{Current, State};
 use crate::{Options, admission, compatibility, conversion, files};
 

@@ -6,9 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::edit::flink_version;
-use super::settings::{
-    Flat, Settings, {self},
-};
+use super::settings::{self, Flat, Settings};
 use super::{Kind, Operator, View};
 use crate::address::Address;
 use crate::gitops::Owner;

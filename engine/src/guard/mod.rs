@@ -11,12 +11,8 @@ pub mod templates;
 use serde_json::Value;
 
 pub use self::request::Request;
-use crate::catalogue::{
-    at, {self},
-};
-use crate::convert::stash::{
-    STASH, STATUS_STASH, {self},
-};
+use crate::catalogue::{self, at};
+use crate::convert::stash::{self, STASH, STATUS_STASH};
 use crate::family::settings::Settings;
 use crate::family::{Family, Lookup};
 use crate::object::Object;

@@ -28,9 +28,7 @@ pub use self::operator_hooks::{Aim, names_only_jobs, registers_hooks};
 pub use self::outcome::{Decision, Outcome, Restart};
 pub use self::step::{Mode, Step, Traits};
 use crate::address::Address;
-use crate::convert::{
-    Converter, Route, {self},
-};
+use crate::convert::{self, Converter, Route};
 use crate::family::Move;
 use crate::object::{Object, digest};
 use crate::ownership::Installers;

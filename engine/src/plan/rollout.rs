@@ -9,9 +9,7 @@ use crate::family::look::{Look, Memory, Phase};
 use crate::family::settings::{BACKEND, CLAIM_MODE, Settings};
 use crate::family::{Family, Job, Role, SavepointFormat, State, Terms, View, keeps_savepoints};
 use crate::gitops::Owner;
-use crate::guard::{
-    Request, {self},
-};
+use crate::guard::{self, Request};
 use crate::notes::Origin;
 use crate::object::{Object, set};
 use crate::observe::{Fault, Observation, Until};

@@ -3,9 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::Rules;
-use crate::manifest::{
-    Error, {self},
-};
+use crate::manifest::{self, Error};
 use crate::object::Object;
 
 const NAME: &str = "the joined rules";

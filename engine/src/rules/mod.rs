@@ -10,9 +10,7 @@ use serde_saphyr::Spanned;
 
 use crate::convert::Link;
 use crate::family::Family;
-use crate::manifest::{
-    Error, {self},
-};
+use crate::manifest::{self, Error};
 use crate::selector::Selector;
 
 const BUILTIN_GUARDS: &str = "

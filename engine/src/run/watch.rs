@@ -3,9 +3,7 @@
 use super::stop;
 use crate::family::State;
 use crate::family::look::{Look, Timer};
-use crate::observe::flink::{
-    Details, Failures, {self},
-};
+use crate::observe::flink::{self, Details, Failures};
 use crate::observe::{Fault, Millis, Next, Progress, Until, wait_for};
 
 /// A rescale shows in Flink before it does in the status.

@@ -10,9 +10,7 @@ use crate::object::Object;
 use crate::report::{Finding, rules};
 use crate::rules::Rules;
 use crate::schema::Schema;
-use crate::verdict::{
-    loss, {self},
-};
+use crate::verdict::{self, loss};
 
 /// Brings `object` to the shape of `crd`, from an earlier one or a later one. Returns what still doesn't fit.
 pub fn convert(object: &mut Value, crd: &Crd, rules: &Rules) -> Result<Vec<Finding>, Error> {

@@ -9,9 +9,7 @@ use serde_json::json;
 use crate::args::Output;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
-use crate::journal::{
-    Backup, {self},
-};
+use crate::journal::{self, Backup};
 use crate::render::word;
 use crate::ui::output;
 use crate::{render, ui};

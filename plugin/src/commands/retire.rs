@@ -15,9 +15,7 @@ use crate::failure::{Exit, Failure, Result};
 use crate::journal::converting::Record;
 use crate::journal::{self};
 use crate::planner::assess::Request;
-use crate::planner::{
-    Manner, {self},
-};
+use crate::planner::{self, Manner};
 use crate::ui;
 
 #[derive(clap::Args)]

@@ -11,14 +11,10 @@ use super::execute::{Executor, execute};
 use crate::args::{Judging, Running};
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
-use crate::helm::{
-    Helm, {self},
-};
+use crate::helm::{self, Helm};
 use crate::journal::{self};
 use crate::planner::assess::Request;
-use crate::planner::{
-    Manner, {self},
-};
+use crate::planner::{self, Manner};
 use crate::{input, ui};
 
 #[derive(clap::Args)]

@@ -19,9 +19,7 @@ use super::migration::Change;
 use super::operators::set_bystanders_apart;
 use crate::args::Judging;
 use crate::cluster::discovery::Discovery;
-use crate::cluster::survey::{
-    compile, {self},
-};
+use crate::cluster::survey::{self, compile};
 use crate::failure::{Failure, Result};
 use crate::journal::converting::Record;
 use crate::webhook::Webhook;

@@ -16,9 +16,7 @@ use flink_engine::family::{Job, Role, State, all_hazards};
 use flink_engine::gitops::Owner;
 use flink_engine::object::Object;
 use flink_engine::plan::backup::Lost;
-use flink_engine::plan::outcome::{
-    Wishes, {self},
-};
+use flink_engine::plan::outcome::{self, Wishes};
 use flink_engine::plan::{HelmRun, Mode, Outcome, Plan, findings};
 use flink_engine::report::{Finding, Report, Severity, Waivers};
 use flink_engine::run::debts::Owed;

@@ -2,9 +2,7 @@
 
 use super::count;
 use crate::args::Format;
-use crate::ui::{
-    DIM, GREEN, RED, {self},
-};
+use crate::ui::{self, DIM, GREEN, RED};
 
 const MOST_DIFF_LINES: usize = 16;
 const WIDTH: usize = 70;

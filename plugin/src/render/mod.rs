@@ -9,9 +9,7 @@ pub mod report;
 pub mod summary;
 
 use crate::args::Format;
-use crate::ui::{
-    BOLD, {self},
-};
+use crate::ui::{self, BOLD};
 
 /// Columns as kubectl prints them.
 pub fn table<const N: usize>(

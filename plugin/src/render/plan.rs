@@ -4,9 +4,7 @@ use flink_engine::object::Object;
 use flink_engine::plan::{Decision, Outcome, Plan, Step, Write};
 use serde_json::{Value, json};
 
-use super::report::{
-    line, {self},
-};
+use super::report::{self, line};
 use super::{diff, findings, table};
 use crate::args::Format;
 use crate::ui;

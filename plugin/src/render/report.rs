@@ -5,9 +5,7 @@ use flink_engine::report::{Report, Severity};
 
 use super::{count, findings, markdown, some};
 use crate::args::Format;
-use crate::ui::{
-    GREEN, RED, {self},
-};
+use crate::ui::{self, GREEN, RED};
 
 /// One line or paragraph of prose.
 pub fn line(format: Format, text: &str) -> String {

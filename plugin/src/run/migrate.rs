@@ -13,9 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::children::Owners;
-use super::last_look::{
-    LastLook, {self},
-};
+use super::last_look::{self, LastLook};
 use super::{AT_ONCE, operator};
 use crate::cluster::apply;
 use crate::cluster::survey::compile;

@@ -19,9 +19,7 @@ use tokio::time::Instant;
 use super::{AT_ONCE, Driver, operator};
 use crate::cluster::{deployment, observe, survey};
 use crate::failure::{Failure, Result};
-use crate::wait::{
-    Grace, {self},
-};
+use crate::wait::{self, Grace};
 
 /// How long an error that an operator reports may take to pass by itself.
 const PASSING_ERROR: Duration = Duration::from_secs(30);

@@ -7,9 +7,7 @@ use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
-use flink_engine::disclosure::{
-    Secrets, {self},
-};
+use flink_engine::disclosure::{self, Secrets};
 use indicatif::{MultiProgress, ProgressBar};
 use serde::Serialize;
 

@@ -1,9 +1,7 @@
 //! Standard output as a whole: with `-o json` or `-o yaml` it is one document, however the command ends, and a
 //! command whose result could not be written has failed.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;

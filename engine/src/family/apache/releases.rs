@@ -3,9 +3,7 @@
 use std::net::IpAddr;
 
 use super::{BLUE_GREEN, DEPLOYMENT, SESSION_JOB, SNAPSHOTS, convert, keys};
-use crate::family::Release::{
-    Numbered, {self},
-};
+use crate::family::Release::{self, Numbered};
 use crate::family::hazard::{Hazard, NeededKind, When};
 use crate::family::rbac::Right;
 use crate::family::settings::CHECKPOINT_DIR;

@@ -2,9 +2,7 @@
 
 use super::status::{has_claims, job_status};
 use super::{CONTROL, convert};
-use crate::family::Release::{
-    Gcp, Numbered, {self},
-};
+use crate::family::Release::{self, Gcp, Numbered};
 use crate::family::hazard::{Hazard, When};
 use crate::family::rbac::Right;
 use crate::family::table::{KindRow, Mark, Table};

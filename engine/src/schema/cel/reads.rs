@@ -5,9 +5,7 @@ use kube_cel::cel::common::ast::{ComprehensionExpr, Expr, operators as op};
 use serde_json::Value;
 
 use super::syntax::{literal, mentions, parts};
-use super::types::{
-    Kind, {self},
-};
+use super::types::{self, Kind};
 use crate::schema::{Limit, Pattern, Schema, Size, Type};
 
 /// One step from `self` towards what is read.
@@ -19,7 +17,7 @@ pub(crate) enum Reach {
 }
 
 /// What a rule does with a part.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum Use {
     /// Asks only whether it is there.
     Presence,
@@ -29,7 +27,7 @@ pub(crate) enum Use {
     Free,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Read {
     pub path: Vec<Reach>,
     pub usage: Use,
@@ -42,6 +40,20 @@ pub(crate) struct Reads {
     pub decidable: bool,
 }
 
+impl Reads {
+    /// About how much memory they take.
+    pub(super) fn bytes(&self) -> usize {
+        let tests = self
+            .all
+            .iter()
+            .filter(|read| matches!(read.usage, Use::Test(_)));
+        tests.count() * size_of::<Schema>()
+    }
+}
+
+/// How many of its constants are tried for the parts that a rule uses freely.
+const MAX_HINTS: usize = 64;
+
 pub(super) fn of(rule: &IdedExpr, schema: &Schema) -> Reads {
     let this = Part {
         path: Vec::new(),
@@ -51,25 +63,24 @@ pub(super) fn of(rule: &IdedExpr, schema: &Schema) -> Reads {
         variables: vec![("self", Some(this))],
         reads: Vec::new(),
         literals: Vec::new(),
-        decidable: true,
     };
     finder.condition(rule);
     let Finder {
         mut reads,
         literals,
-        decidable,
         ..
     } = finder;
     // Where nothing is proved, the rule's own constants are the likeliest values to break it.
-    let free: Vec<_> = reads
+    let mut free = Vec::new();
+    for read in reads.iter().filter(|read| matches!(read.usage, Use::Free)) {
+        if !free.contains(&read.path) {
+            free.push(read.path.clone());
+        }
+    }
+    let hints = literals
         .iter()
-        .filter(|read| matches!(read.usage, Use::Free))
-        .map(|read| read.path.clone())
-        .collect();
-    for (path, constant) in free
-        .iter()
-        .flat_map(|path| literals.iter().map(move |it| (path, it)))
-    {
+        .flat_map(|constant| free.iter().map(move |path| (path, constant)));
+    for (path, constant) in hints.take(MAX_HINTS) {
         let tests = value_tests(constant)
             .into_iter()
             .chain(size_tests(constant));
@@ -80,7 +91,7 @@ pub(super) fn of(rule: &IdedExpr, schema: &Schema) -> Reads {
     }
     Reads {
         all: reads,
-        decidable,
+        decidable: free.is_empty(),
     }
 }
 
@@ -123,7 +134,6 @@ struct Finder<'e, 's> {
     variables: Vec<(&'e str, Option<Part<'s>>)>,
     reads: Vec<Read>,
     literals: Vec<Value>,
-    decidable: bool,
 }
 
 impl<'e, 's> Finder<'e, 's> {
@@ -152,10 +162,13 @@ impl<'e, 's> Finder<'e, 's> {
     }
 
     fn read(&mut self, part: &Part<'_>, usage: Use) {
-        self.reads.push(Read {
+        let read = Read {
             path: part.path.clone(),
             usage,
-        });
+        };
+        if !self.reads.contains(&read) {
+            self.reads.push(read);
+        }
     }
 
     fn test(&mut self, part: &Part<'_>, tests: Vec<Schema>) -> Option<()> {
@@ -168,13 +181,13 @@ impl<'e, 's> Finder<'e, 's> {
         }
         tests
             .into_iter()
+            .filter(|test| *test != Schema::default())
             .for_each(|test| self.read(part, Use::Test(Box::new(test))));
         Some(())
     }
 
     fn condition(&mut self, expression: &'e IdedExpr) {
         if self.classified(expression).is_none() {
-            self.decidable = false;
             self.free(expression);
         }
     }
@@ -304,8 +317,40 @@ impl<'e, 's> Finder<'e, 's> {
         self.variables.pop();
     }
 
+    fn type_test(&mut self, call: &IdedExpr) -> Option<()> {
+        let part = self.part(parts(call).first()?)?;
+        let test = Schema {
+            kind: Some(Type::String),
+            ..Schema::default()
+        };
+        (part.schema.kind == Some(Type::IntOrString)).then(|| self.test(&part, vec![test]))?
+    }
+
+    /// A format comes close to what some functions accept, and so leads to a value on each side.
+    fn hint(&mut self, expression: &IdedExpr) -> Option<()> {
+        let Expr::Call(call) = &expression.expr else {
+            return None;
+        };
+        let format = match call.func_name.as_str() {
+            "isIP" | "ip" => "ipv4",
+            "isCIDR" | "cidr" => "cidr",
+            "isURL" | "url" => "uri",
+            "duration" => "duration",
+            "timestamp" => "datetime",
+            _ => return None,
+        };
+        let test = Schema {
+            format: Some(format.to_owned()),
+            ..Schema::default()
+        };
+        self.test(&self.part(parts(expression).first()?)?, vec![test])
+    }
+
     fn free(&mut self, expression: &'e IdedExpr) {
-        self.literals.extend(literal(expression));
+        let constant =
+            literal(expression).filter(|it| !it.is_boolean() && !self.literals.contains(it));
+        self.literals.extend(constant);
+        self.hint(expression);
         if let Some(part) = self.part(expression) {
             return self.read(&part, Use::Free);
         }
@@ -318,6 +363,8 @@ impl<'e, 's> Finder<'e, 's> {
                     .and_then(|list| list.element());
                 self.inside(each, element, Self::free);
             }
+            Expr::Call(call)
+                if call.func_name == "type" && self.type_test(expression).is_some() => {}
             // A free expression may hold plain tests, which say more than "reads freely" does.
             _ if is_condition(expression) && self.classified(expression).is_some() => {}
             _ => parts(expression)

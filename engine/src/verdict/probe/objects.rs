@@ -1,14 +1,18 @@
 //! Objects: every combination of the fields that conditions tie together, and each other field on its own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use serde_json::{Map, Value};
 
+use super::sieve::{MAX_COMBINATIONS, MAX_WEIGHT};
 use super::{Explorer, Interest, Node, Probe, Sieve};
-use crate::schema::{Additional, Child, Schema};
+use crate::schema::budget::weight;
+use crate::schema::{Additional, Child, Outcome, Schema};
 
-const MAX_COMBINATIONS: usize = 20_000;
 const MAX_FIELDS: usize = 5_000;
+
+/// Keys that a rule about the keys of a map is likely to refuse.
+const ODD_KEYS: [&str; 4] = ["a b", "*", "", "kubernetes.io/name"];
 
 type Fields = Map<String, Value>;
 
@@ -33,50 +37,25 @@ struct Parts {
     fillers: Vec<(String, Value)>,
 }
 
-impl Explorer {
+impl Explorer<'_> {
     pub(super) fn objects(&mut self, node: &Node<'_>, sieve: &mut Sieve<'_>) {
         let parts = self.parts(node);
-        let is_settled =
-            node.keeps_its_conditions() && !parts.tied_field_changed && parts.counts.is_empty();
-        let mut bases = Vec::new();
-        let mut combinations = Combinations::new(
-            parts
-                .tied
-                .iter()
-                .map(|choice| choice.values.len())
-                .collect(),
-        );
-        for tried in 0.. {
-            let Some(picks) = combinations.next() else {
-                break;
-            };
-            if tried > 0 && (tried == MAX_COMBINATIONS || !self.spend()) {
-                self.gap("too many fields depend on each other");
-                break;
+        let is_settled = node.outer.is_empty()
+            && sieve.conditions.are_settled()
+            && !parts.tied_field_changed
+            && parts.counts.is_empty();
+        let sizes = parts.tied.iter().map(|choice| choice.values.len());
+        for deviations in Combinations::new(sizes.collect()) {
+            if sieve.is_done() || (deviations.len() > 1 && !sieve.takes_combination()) {
+                return;
             }
-            let mut fields = parts.base.clone();
-            for (choice, pick) in parts.tied.iter().zip(picks) {
-                put(&mut fields, &choice.name, &choice.values[pick]);
-            }
-            if parts.offer(&fields, sieve) || (tried == 0 && !parts.counts.is_empty()) {
-                bases.push(fields);
+            let fields = parts.combine(&deviations);
+            // A count depends on the loose fields too, so no base stands for another.
+            if parts.offer(&fields, sieve) || !parts.counts.is_empty() {
+                parts.offer_loose(&fields, sieve);
             }
             if sieve.has_valid() && (is_settled || node.needs_only_a_sample()) {
-                break;
-            }
-        }
-        for (index, base) in bases.iter().enumerate() {
-            for (choice, value) in parts
-                .loose
-                .iter()
-                .flat_map(|it| it.values.iter().map(move |value| (it, value)))
-            {
-                if index > 0 && !self.spend() {
-                    return self.gap("too many fields depend on each other");
-                }
-                let mut fields = base.clone();
-                put(&mut fields, &choice.name, value);
-                parts.offer(&fields, sieve);
+                return;
             }
         }
     }
@@ -103,14 +82,24 @@ impl Explorer {
         } else {
             1 + usize::from(interest.variety > 0)
         };
-        let others: Vec<_> = unnamed.by_ref().take(unnamed_count).collect();
+        let mut others: Vec<_> = unnamed.by_ref().take(unnamed_count).collect();
+        let is_map = matches!(old.additional, Additional::Schema(_));
+        let asks_about_keys = is_map && interest.variety > node.outer.variety;
+        let odd_keys = ODD_KEYS
+            .map(str::to_owned)
+            .into_iter()
+            .chain(["k".repeat(400)]);
+        others.extend(odd_keys.filter(|key| asks_about_keys && !names.contains(key)));
 
-        let mut still_to_vary = if node.outer.variety > 0 { 2 } else { 0 };
+        let mut still_to_vary: usize = if node.outer.variety > 0 { 2 } else { 0 };
         for (name, is_named) in names
             .iter()
             .map(|name| (*name, true))
             .chain(others.iter().map(|name| (name, false)))
         {
+            if !self.proofs.budget.spend(name.len() + old.required.len()) {
+                break;
+            }
             let Some(was) = old.field(name) else { continue };
             let is = new.field(name);
             let child = if is_named {
@@ -118,7 +107,9 @@ impl Explorer {
             } else {
                 Child::Value
             };
-            let is_required = old.required.contains(name) || new.required.contains(name);
+            let is_required = old.required.contains(name)
+                || new.required.contains(name)
+                || (is_named && has_bad_default(was));
             let has_default = was.default.is_some() || is.is_some_and(|is| is.default.is_some());
             let asked = interest
                 .fields
@@ -126,19 +117,21 @@ impl Explorer {
                 .or(interest.elements.as_deref().filter(|_| !is_named));
             let is_tied =
                 asked.is_some() || (!parts.counts.is_empty() && (has_default || is_required));
-            let varies = !is_tied && still_to_vary > 0;
-            let is_changed =
-                is != Some(was) || (new.additional == Additional::Forbidden && new != old);
+            let varies = !is_tied && (still_to_vary > 0 || asks_about_keys);
+            let is_changed = self.seeks_harms
+                && (!is.is_some_and(|is| self.proofs.is_harmless(was, is))
+                    || (new.additional == Additional::Forbidden && new != old));
             if !(is_tied || is_required || is_changed || varies || !parts.counts.is_empty()) {
                 continue;
             }
-            still_to_vary -= usize::from(varies);
+            still_to_vary = still_to_vary.saturating_sub(usize::from(varies));
             let own = Interest::in_variety(if varies && !was.is_implied() {
                 node.outer.variety
             } else {
                 0
             });
-            let probes = self.below(child, was, is.unwrap_or(was), asked.unwrap_or(&own));
+            let found = self.below(child, was, is.unwrap_or(was), asked.unwrap_or(&own));
+            let probes = &found.probes;
             let sample = probes.first().map(|probe| probe.value.clone());
             let null = null_matters(was, is, is_named).then_some(Some(Value::Null));
             let values = |keep: &dyn Fn(usize, &Probe) -> bool| -> Vec<_> {
@@ -150,8 +143,17 @@ impl Explorer {
                     .chain(null.clone())
                     .collect()
             };
+            if let Some(sample) = sample.as_ref().filter(|_| !is_named && name == &others[0]) {
+                let count = parts.counts.last().copied().unwrap_or(0);
+                if weight(sample) * count > MAX_WEIGHT {
+                    self.gap("its bound on fields is too large to reach");
+                } else {
+                    let keys = unnamed.by_ref().take(count);
+                    parts.fillers.extend(keys.map(|key| (key, sample.clone())));
+                }
+            }
             if is_tied {
-                parts.tied_field_changed |= (is_changed && !is_harmless(was, is, &probes))
+                parts.tied_field_changed |= (is_changed && !is_harmless(was, is, probes))
                     || (is_required && !old.required.contains(name));
                 let mut values = values(&|_, _| true);
                 let is_wanted = is_required || asked.is_some_and(|asked| asked.variety > 0);
@@ -163,25 +165,17 @@ impl Explorer {
                 continue;
             }
             let mut values = values(&|index, probe| index == 0 || varies || probe.harms > 0);
-            match sample {
-                Some(sample) if is_required => {
-                    parts.base.insert(name.clone(), sample);
-                    values.push(None);
-                }
-                None if is_required => parts
-                    .base
-                    .extend(null.flatten().map(|null| (name.clone(), null))),
-                Some(sample) if !is_named => {
-                    let keys = unnamed
-                        .by_ref()
-                        .take(parts.counts.last().copied().unwrap_or(0));
-                    parts.fillers.extend(keys.map(|key| (key, sample.clone())));
-                }
-                sample => parts
-                    .fillers
-                    .extend(sample.map(|sample| (name.clone(), sample))),
+            // A field that can only be null is there all the same.
+            let sample = sample
+                .or(null.flatten())
+                .map(|sample| (name.clone(), sample));
+            if is_required {
+                parts.base.extend(sample);
+                values.push(None);
+            } else if is_named {
+                parts.fillers.extend(sample);
             }
-            if is_changed || varies || old.required != new.required {
+            if is_changed || varies || is_required != old.required.contains(name) {
                 parts.loose.push(Choice {
                     name: name.clone(),
                     values,
@@ -207,6 +201,7 @@ impl Explorer {
             .collect();
         if defaults == 0
             && node.old.property_count == node.new.property_count
+            && node.old.required == node.new.required
             && node.interest.tests.is_empty()
         {
             edges.retain(|edge| *edge == node.old.property_count.min);
@@ -225,6 +220,14 @@ impl Explorer {
             .flat_map(|edge| edge.saturating_sub(defaults)..=edge)
             .collect()
     }
+}
+
+/// The API server takes a default without those of its fields, so a CRD can have one that makes objects invalid.
+fn has_bad_default(schema: &Schema) -> bool {
+    schema.default.clone().is_some_and(|mut default| {
+        schema.normalize(&mut default);
+        schema.outcome(&default) == Outcome::Failed
+    })
 }
 
 /// Null acts like an absent field, unless it is kept or is a map's value that gets a default.
@@ -247,9 +250,36 @@ fn put(fields: &mut Fields, name: &str, value: &Option<Value>) {
 }
 
 impl Parts {
+    fn combine(&self, deviations: &[Deviation]) -> Fields {
+        let mut fields = self.base.clone();
+        let firsts = self.tied.iter().map(|choice| (choice, 0));
+        let others = deviations.iter().map(|(at, pick)| (&self.tied[*at], *pick));
+        for (choice, pick) in firsts.chain(others) {
+            put(&mut fields, &choice.name, &choice.values[pick]);
+        }
+        fields
+    }
+
+    /// Offers `base` with each value of each loose field.
+    fn offer_loose(&self, base: &Fields, sieve: &mut Sieve<'_>) {
+        for choice in &self.loose {
+            for value in &choice.values {
+                if sieve.is_done() {
+                    return;
+                }
+                let mut fields = base.clone();
+                put(&mut fields, &choice.name, value);
+                self.offer(&fields, sieve);
+            }
+        }
+    }
+
     /// Offers `fields` as they are and filled up to each count. Returns whether they lead a class.
     fn offer(&self, fields: &Fields, sieve: &mut Sieve<'_>) -> bool {
         let mut leads_class = sieve.offer(fields.clone().into()).leads_class;
+        if self.counts.is_empty() {
+            return leads_class;
+        }
         let mut filled = fields.clone();
         let mut fillers = self
             .fillers
@@ -257,6 +287,9 @@ impl Parts {
             .filter(|(name, _)| !fields.contains_key(name))
             .cloned();
         for count in self.counts.range(fields.len() + 1..) {
+            if sieve.is_done() {
+                break;
+            }
             filled.extend(fillers.by_ref().take(count - filled.len()));
             leads_class |= sieve.offer(filled.clone().into()).leads_class;
         }
@@ -264,35 +297,38 @@ impl Parts {
     }
 }
 
-/// Every way to pick one of `sizes[i]` things for each `i`, those with the fewest picks other than the first
-/// coming first, so that a search that is cut short has tried the simplest.
+/// A position, and which of its things is picked in place of the first.
+type Deviation = (usize, usize);
+
+/// Every way to pick one of `sizes[i]` things for each `i`, those with the fewest deviations coming first, so that
+/// a search that is cut short has tried the simplest.
 struct Combinations {
     sizes: Vec<usize>,
-    /// Picks still to yield or to extend, each with the position from which it may deviate further.
-    queue: std::collections::VecDeque<(Vec<usize>, usize)>,
+    queue: VecDeque<Vec<Deviation>>,
 }
 
 impl Combinations {
     fn new(sizes: Vec<usize>) -> Self {
-        Self {
-            queue: [(vec![0; sizes.len()], 0)].into(),
-            sizes,
-        }
+        let queue = [Vec::new()].into();
+        Self { sizes, queue }
     }
 }
 
 impl Iterator for Combinations {
-    type Item = Vec<usize>;
+    type Item = Vec<Deviation>;
 
-    fn next(&mut self) -> Option<Vec<usize>> {
-        let (picks, from) = self.queue.pop_front()?;
-        let deviations =
+    fn next(&mut self) -> Option<Self::Item> {
+        let deviations = self.queue.pop_front()?;
+        let from = deviations.last().map_or(0, |(at, _)| at + 1);
+        let further =
             (from..self.sizes.len()).flat_map(|at| (1..self.sizes[at]).map(move |pick| (at, pick)));
-        for (at, pick) in deviations.take((MAX_COMBINATIONS + 1).saturating_sub(self.queue.len())) {
-            let mut next = picks.clone();
-            next[at] = pick;
-            self.queue.push_back((next, at + 1));
-        }
-        Some(picks)
+        // The sieve gives up, and says so, before it comes to one that is left out here.
+        let singles: usize = self.sizes.iter().sum();
+        let room = (singles + MAX_COMBINATIONS + 1).saturating_sub(self.queue.len());
+        let extended = further
+            .take(room)
+            .map(|next| [&deviations[..], &[next]].concat());
+        self.queue.extend(extended);
+        Some(deviations)
     }
 }

@@ -2,7 +2,7 @@
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TARGET ?= $(shell rustc -vV | sed -n 's/^host: //p')
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/$(TARGET)/release
-SCRIPTS := .ci/run manifests/image manifests/package $(addprefix tests/cluster/,cluster flink-image docker-entrypoint.sh s3 published)
+SCRIPTS := .ci/run manifests/image manifests/package $(addprefix tests/cluster/,cluster flink-dist flink-image docker-entrypoint.sh s3 published)
 # Linked statically on Linux, so that the image needs nothing else.
 STATIC := $(if $(findstring linux,$(TARGET)),-C target-feature=+crt-static)
 

@@ -6,6 +6,7 @@
 //! rules    -> convert            one shape of an object to another, without loss
 //! operators                      what no schema shows: releases and their hazards
 //! guard                          old object + new object -> allow, warn or deny
+//! state                          savepoint + new job -> whether it restores
 //! report                         findings + waivers -> safe or not
 //! plan, rollout                  all of that + the cluster -> ordered steps
 //! ```
@@ -28,4 +29,5 @@ pub mod rollout;
 pub mod rules;
 pub mod schema;
 pub mod selector;
+pub mod state;
 pub mod verdict;

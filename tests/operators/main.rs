@@ -2,7 +2,9 @@
 
 mod apache;
 mod downtime;
+mod local_flink;
 mod production;
+mod restores;
 mod rollout;
 mod spotify;
 

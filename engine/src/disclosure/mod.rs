@@ -10,7 +10,7 @@ use self::places::Place;
 pub use self::text::redact;
 use crate::object::Object;
 
-const HIDDEN: &str = "(hidden)";
+pub(crate) const HIDDEN: &str = "(hidden)";
 const CHANGED: &str = "(hidden, changed)";
 
 /// Whether values are shown that may be credentials.

@@ -5,6 +5,7 @@ pub mod edit;
 pub mod flinkcluster;
 mod hazard;
 mod job;
+pub mod launch;
 mod operator;
 mod rbac;
 mod release;

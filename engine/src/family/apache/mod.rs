@@ -3,6 +3,7 @@
 pub mod control;
 pub(super) mod defaults;
 pub(crate) mod keys;
+pub(super) mod launch;
 mod releases;
 
 use std::cell::OnceCell;

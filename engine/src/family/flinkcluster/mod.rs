@@ -1,6 +1,7 @@
 //! The FlinkCluster operators: GCP's, and Spotify's fork of it.
 
 pub mod control;
+pub(super) mod launch;
 mod releases;
 
 use serde_json::Value;

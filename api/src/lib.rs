@@ -2,6 +2,7 @@
 
 mod client;
 mod error;
+mod exec;
 mod list;
 mod observer;
 mod operators;
@@ -18,6 +19,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub use self::error::{Cause, Error};
+pub use self::exec::Printed;
 pub use self::list::{Listing, Query};
 pub use self::observer::{Exchange, observe};
 

@@ -73,6 +73,10 @@ rules:
     resources: [pods, services, configmaps, deployments, replicasets, statefulsets, controllerrevisions, jobs,
                 poddisruptionbudgets, horizontalpodautoscalers, ingresses]
     verbs: [get, list, create, update, patch, delete]
+  # To read savepoints and build jobs in the pod of a rehearsal.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
@@ -88,3 +92,23 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, create, update, patch, delete]
+---
+# For rehearse and inspect alone, as in CI. Bind it with a RoleBinding in the jobs' namespace. The plugin only tries
+# its writes of jobs, but no role can tell a trial from a write.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-flink-rehearser
+rules:
+  - apiGroups: [flink.apache.org, flinkoperator.k8s.io]
+    resources: ["*"]
+    verbs: [get, list, create, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, create, delete]
+  - apiGroups: [""]
+    resources: [pods/exec, services/proxy]
+    verbs: [get, create]

@@ -3,8 +3,8 @@
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    abandon, check, convert, history, install, jobs, retire, rollback, rollout, status, uninstall,
-    upgrade,
+    abandon, check, convert, history, inspect, install, jobs, rehearse, retire, rollback, rollout,
+    status, uninstall, upgrade,
 };
 use crate::connection::Connection;
 
@@ -79,6 +79,16 @@ pub enum Command {
         after_help = "Examples:\n  kubectl flink rollout -f orders.yaml --strategy blue-green --pause\n  kubectl flink rollout promote orders"
     )]
     Rollout(rollout::Args),
+    /// Check that a job's new spec will start and restore, while the job runs on
+    #[command(
+        after_help = "Examples:\n  kubectl flink rehearse -f orders.yaml\n  kubectl flink rehearse -f orders.yaml --yes -o markdown"
+    )]
+    Rehearse(rehearse::Args),
+    /// Show the operators, states and serializers in a savepoint or checkpoint
+    #[command(
+        after_help = "Examples:\n  kubectl flink inspect orders\n  kubectl flink inspect s3://state/savepoint-1a2b3c --job orders"
+    )]
+    Inspect(inspect::Args),
     /// Install the webhook, or register one that runs elsewhere
     #[command(
         after_help = "Examples:\n  kubectl flink install --image registry.example/kubectl-flink:0.1.0\n  \

@@ -14,6 +14,7 @@ mod input;
 mod jobs;
 mod journal;
 mod planner;
+mod rehearsal;
 mod render;
 mod run;
 mod ui;

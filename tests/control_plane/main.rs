@@ -19,6 +19,7 @@ mod migration;
 mod no_loss;
 mod oracle;
 mod recovery;
+mod rehearsal;
 mod released;
 mod releases;
 mod rollout;

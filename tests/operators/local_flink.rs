@@ -199,7 +199,7 @@ impl Session {
         from: Option<&str>,
         settings: Value,
     ) -> Result<String, String> {
-        let request = json!({"programArgsList": stages, "savepointPath": from, "flinkConfiguration": settings});
+        let request = json!({"programArgsList": stages, "parallelism": 2, "savepointPath": from, "flinkConfiguration": settings});
         let answer = self.post(&format!("/jars/{}/run", self.jar), request);
         let id = answer["jobid"].as_str().ok_or(answer.to_string())?;
         within(120, "the job runs or fails", || {

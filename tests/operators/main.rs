@@ -4,6 +4,7 @@ mod apache;
 mod downtime;
 mod local_flink;
 mod production;
+mod rehearsal;
 mod restores;
 mod rollout;
 mod spotify;

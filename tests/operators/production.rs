@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use crate::{ask_flink, assert_settings, settings_of};
 
-const S3_PLUGIN: &str = "flink-s3-fs-hadoop:1.20.1";
-const ON_S3: &str = "
+pub const S3_PLUGIN: &str = "flink-s3-fs-hadoop:1.20.1";
+pub const ON_S3: &str = "
 state.savepoints.dir: s3://state/savepoints
 state.checkpoints.dir: s3://state/checkpoints
 high-availability.storageDir: s3://state/ha
@@ -28,7 +28,7 @@ fn by_defaults(name: &str) -> Value {
     )
 }
 
-fn on_s3(job: &Value) -> Value {
+pub fn on_s3(job: &Value) -> Value {
     let variable = json!({"name": "ENABLE_BUILT_IN_PLUGINS", "value": format!("{}.jar", S3_PLUGIN.replace(':', "-"))});
     let container = json!({"name": "flink-main-container", "env": [variable]});
     patched(

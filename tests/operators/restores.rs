@@ -132,10 +132,6 @@ fn a_job_that_cannot_be_built_says_why() {
         );
         let jar = Some("local:///no/such.jar".to_owned());
         fails_with(Main { jar, ..plain }, "/no/such.jar");
-        fails_with(
-            home.main(&stages("source count,max=4,parallelism=5")),
-            "parallelism",
-        );
         for word in ["$(echo a) `b` 'c\" *", "--help", "-Da=b"] {
             fails_with(
                 home.main(&[word.to_owned()]),
@@ -215,6 +211,7 @@ fn rule_of(refusal: &str) -> &'static str {
         ("Cannot map checkpoint/savepoint state", "state-unmapped"),
         ("Max parallelism mismatch", "max-parallelism-changed"),
         ("of the restored state is lower", "parallelism-too-high"),
+        ("is higher than the max parallelism", "parallelism-too-high"),
     ];
     let rule = rules.iter().find(|(text, _)| refusal.contains(text));
     rule.unwrap_or_else(|| panic!("{refusal}")).1
@@ -252,6 +249,10 @@ fn agrees_with_real_restores(release: &str, seed: u64) {
         }
     };
     compare(&stages("sql"), vec![stages("sql")]);
+    compare(
+        &stages("source count"),
+        vec![stages("source count map,max=2,parallelism=3")],
+    );
     for uids_in_four in [4, 4, 3, 2, 0] {
         let mut kinds = ["map", "list", "count", "map", "pojo"];
         random.shuffle(&mut kinds);

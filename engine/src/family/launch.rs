@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::{Container, EnvVar, PodSpec, Volume, VolumeMount
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
-use super::settings::Flat;
-use super::{Family, apache, flinkcluster};
+use super::settings::{CHECKPOINT_DIR, Flat};
+use super::{Family, Job, Kind, Role, apache, flinkcluster};
 use crate::address::Address;
 use crate::object::Object;
 
@@ -81,6 +81,17 @@ impl Launch {
         }
     }
 
+    /// The object whose pods run `job`, if that is not its own.
+    pub fn session_cluster(job: &Job) -> Option<Address> {
+        let Role::SessionJob(cluster) = &job.role else {
+            return None;
+        };
+        Some(Address {
+            plural: Kind::FlinkDeployment.plural(),
+            ..job.address.clone().named(cluster)
+        })
+    }
+
     /// What the operator has added to this job's own settings, by its [`Self::config_map`].
     pub fn defaults_in(&self, config_map: &Value) -> Flat {
         let mut running = apache::defaults::read(&Value::Null, config_map).unwrap_or_default();
@@ -139,6 +150,20 @@ impl Launch {
             value_from: None,
         });
     }
+}
+
+/// Whether `path` is in one of the folders in which `job` keeps savepoints and checkpoints.
+pub fn keeps_state_at(job: &Job, path: &str) -> bool {
+    // Flink writes `file:/x` for `file:///x`.
+    let bare = |uri: &str| format!("{}/", uri.trim_start_matches("file:").trim_matches('/'));
+    let folders = [
+        job.savepoint_dir.as_deref(),
+        job.settings.get(&CHECKPOINT_DIR),
+    ];
+    folders
+        .into_iter()
+        .flatten()
+        .any(|folder| bare(path).starts_with(&bare(folder)))
 }
 
 #[cfg(test)]

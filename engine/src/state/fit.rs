@@ -21,9 +21,12 @@ pub fn findings(savepoint: &Savepoint, graph: &Graph, may_skip: bool) -> Vec<Fin
         let claimed: Vec<_> = chain.operators.iter().filter_map(claim).collect();
         // Flink compares parallelisms only for a chain to which it assigns something.
         let is_assigned = claimed.iter().any(|(stored, _)| stored.has_subtasks);
-        for (stored, name) in claimed {
-            findings.extend(misfit(stored, name, chain, is_assigned));
+        let misfit = |(stored, name): (_, &String)| misfit(stored, name, chain, is_assigned);
+        let misfits: Vec<_> = claimed.into_iter().filter_map(misfit).collect();
+        if !misfits.iter().any(|it| it.is(&rules::PARALLELISM_TOO_HIGH)) {
+            findings.extend(above_own_maximum(chain));
         }
+        findings.extend(misfits);
     }
     let lost = savepoint
         .operators
@@ -41,6 +44,14 @@ pub fn too_new(savepoint: &Savepoint, version: FlinkVersion) -> Option<Finding> 
         version.0, version.1
     );
     (version < (major, minor)).then(|| Finding::new(&rules::SAVEPOINT_TOO_NEW, message))
+}
+
+fn above_own_maximum(chain: &Chain) -> Option<Finding> {
+    let parallelism = chain.parallelism;
+    let max = chain.max_parallelism.filter(|max| parallelism > *max)?;
+    let (id, name) = chain.operators.first_key_value()?;
+    let message = format!("\"{name}\" gets the parallelism {parallelism}, but the maximum {max}");
+    Some(Finding::new(&rules::PARALLELISM_TOO_HIGH, message).at(None, id))
 }
 
 fn misfit(stored: &Operator, name: &str, chain: &Chain, is_assigned: bool) -> Option<Finding> {
@@ -133,6 +144,14 @@ mod tests {
         assert_eq!(
             judge(&[("map", 1, Some(64)), ("count", 1, None)], true),
             ["max-parallelism-changed map"]
+        );
+    }
+
+    #[test]
+    fn a_new_operator_is_bound_by_its_own_maximum() {
+        assert_eq!(
+            judge(&[("new", 3, Some(2)), ("count", 1, None)], false),
+            ["parallelism-too-high new"]
         );
     }
 

@@ -10,6 +10,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::Deserialize;
 
+use super::savepoint::Savepoint;
+
 /// The maximum parallelism that we give a job whose settings have none, to see which operators have none.
 pub const UNSET_MAX_PARALLELISM: u32 = 32_749;
 
@@ -51,6 +53,21 @@ pub struct Vertex {
 pub struct Details {
     /// Its vertices.
     pub vertices: Vec<Vertex>,
+}
+
+impl Details {
+    /// Names those operators of a savepoint that have no name, and head a chain of this job.
+    pub fn add_names(&self, savepoint: &mut Savepoint) {
+        for operator in savepoint
+            .operators
+            .iter_mut()
+            .filter(|it| it.name.is_none())
+        {
+            let vertex = self.vertices.iter().find(|it| it.id == operator.id);
+            let head = vertex.and_then(|vertex| vertex.name.split(" -> ").next());
+            operator.name = head.map(str::to_owned);
+        }
+    }
 }
 
 /// What one start of a job has told.

@@ -48,7 +48,7 @@ pub const MAX_PARALLELISM_CHANGED: Rule = error(
 /// An operator's parallelism is above the maximum of its state.
 pub const PARALLELISM_TOO_HIGH: Rule = error(
     "parallelism-too-high",
-    "Keep the parallelism within the stored maximum.",
+    "Keep the parallelism within the maximum.",
 );
 /// Flink 2 misreads what Flink 1's Kryo wrote.
 pub const KRYO_STATE: Rule = error(

@@ -38,9 +38,17 @@ pub async fn answer(mut words: Vec<OsString>) {
         .filter(|it| typed.starts_with('-') || !it.starts_with('-'))
         .collect();
     let follows_flag = line[line.len() - 2].to_string_lossy().starts_with('-');
-    let names_job = ["savepoint", "suspend", "resume", "promote", "abort", "undo"]
-        .iter()
-        .any(|verb| line[..words.len()].iter().any(|it| it == verb));
+    let names_job = [
+        "savepoint",
+        "suspend",
+        "resume",
+        "promote",
+        "abort",
+        "undo",
+        "inspect",
+    ]
+    .iter()
+    .any(|verb| line[..words.len()].iter().any(|it| it == verb));
     if names_job && !follows_flag && !typed.starts_with('-') {
         let names =
             tokio::time::timeout(Duration::from_secs(3), job_names(&line[..words.len()])).await;

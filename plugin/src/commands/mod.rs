@@ -6,9 +6,11 @@ pub mod completion;
 pub mod convert;
 mod execute;
 pub mod history;
+pub mod inspect;
 pub mod install;
 pub mod jobs;
 mod native;
+pub mod rehearse;
 pub mod retire;
 pub mod rollback;
 pub mod rollout;
@@ -37,6 +39,8 @@ impl Command {
             Self::Savepoint(args) => args.jobs.output.format,
             Self::Suspend(args) | Self::Resume(args) => args.output.format,
             Self::Rollout(args) => args.running().output.format,
+            Self::Rehearse(args) => args.output.format,
+            Self::Inspect(args) => args.output.format,
             Self::Install(args) if args.output.as_deref() == Some("json") => Format::Json,
             _ => Format::Text,
         }
@@ -63,6 +67,8 @@ pub async fn run(command: Command, connection: &Connection) -> Result<Exit> {
         Command::Suspend(args) => jobs::run(args, jobs::Verb::Suspend, connection).await,
         Command::Resume(args) => jobs::run(args, jobs::Verb::Resume, connection).await,
         Command::Rollout(args) => rollout::run(args, connection).await,
+        Command::Rehearse(args) => rehearse::run(args, connection).await,
+        Command::Inspect(args) => inspect::run(args, connection).await,
         Command::Install(args) => install::run(args, connection).await,
         Command::Uninstall(args) => uninstall::run(&args, connection).await,
         Command::Completion { .. } => print(completion::SHIM),

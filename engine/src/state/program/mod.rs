@@ -62,7 +62,7 @@ while ((${#pending[@]})); do
   (ulimit -f "${words[2]}" && standalone_job --job-classname no.such.Class --jars "${pending[@]}")
   left=()
   for uri in "${pending[@]}"; do [[ -e $scratch/fetched/${uri##*/} ]] || left+=("$uri"); done
-  ((${#left[@]} < ${#pending[@]})) || { errors; break; }
+  ((${#left[@]} < ${#pending[@]})) || { errors; echo; break; }
   pending=("${left[@]}")
 done
 "#;

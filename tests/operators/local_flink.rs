@@ -204,7 +204,11 @@ impl Session {
         let id = answer["jobid"].as_str().ok_or(answer.to_string())?;
         within(120, "the job runs or fails", || {
             let job = self.ask(&format!("/jobs/{id}"), &[]);
-            let runs = |vertex: &Value| vertex["tasks"]["RUNNING"] == vertex["parallelism"];
+            // A source that is scaled up has readers with nothing to read.
+            let runs = |vertex: &Value| {
+                let count = |state: &str| vertex["tasks"][state].as_u64().unwrap_or_default();
+                vertex["parallelism"] == count("RUNNING") + count("FINISHED")
+            };
             match job.text(&["state"]) {
                 "FAILED" => Some(Err(self
                     .ask(&format!("/jobs/{id}/exceptions"), &[])

@@ -171,3 +171,38 @@ fn trouble(container: &ContainerStatus) -> Option<Phase> {
     let is_final = reason.ends_with("Error") || reason == "CrashLoopBackOff";
     is_final.then(|| Phase::Broken(format!("its container {name} waits: {reason} {message}")))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn it_has_the_identity_of_the_job_but_nothing_that_joins_or_outlasts_it() {
+        let main =
+            json!({"name": "flink-main-container", "livenessProbe": {}, "env": [{"name": "A"}]});
+        let template = json!({
+            "metadata": {"labels": {"app": "orders", IDENTITY_LABEL: "true"}},
+            "spec": {"containers": [main, {"name": "sidecar"}], "hostname": "orders"},
+        });
+        let spec = json!({"serviceAccount": "flink", "podTemplate": template, "job": {"args": ["hunter22"]}});
+        let job = json!({"apiVersion": "flink.apache.org/v1beta1", "spec": spec});
+        let launch = Launch::of(&job, &job, &Default::default()).unwrap();
+        let owner = OwnerReference {
+            uid: "1".to_owned(),
+            ..OwnerReference::default()
+        };
+        let pod = json!(like(&launch, owner, 60));
+        assert_eq!(
+            pod["metadata"]["labels"],
+            json!({IDENTITY_LABEL: "true", LABEL: "1"})
+        );
+        assert_eq!(pod["spec"]["serviceAccountName"], "flink");
+        assert_eq!(pod["spec"]["activeDeadlineSeconds"], 60);
+        assert_eq!(pod["spec"]["containers"][0]["env"][0]["name"], "A");
+        for absent in ["sidecar", "hostname", "livenessProbe", "hunter22"] {
+            assert!(!pod.to_string().contains(absent), "{absent}");
+        }
+    }
+}

@@ -46,7 +46,7 @@ impl Files<'_> {
         for operator in &mut savepoint.operators {
             for header in std::mem::take(&mut operator.headers) {
                 match self.header(path, &header).await {
-                    Ok(bytes) => operator.add_header(&bytes),
+                    Ok(bytes) => _ = operator.add_header(&bytes),
                     Err(obstacle) => {
                         operator.not_checked = not_fetched.clone().or(Some(obstacle.cause()))
                     }

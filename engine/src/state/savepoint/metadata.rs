@@ -3,16 +3,15 @@
 use std::io::Read;
 
 use super::input::{Error, Input, Result};
-use super::{File, Header, Operator, Savepoint};
+use super::{File, Header, OVERHEAD, Operator, Savepoint};
 
 const MAGIC: [u8; 4] = [0x49, 0x60, 0x67, 0x2d];
 const MASTER_MAGIC: [u8; 4] = [0xc9, 0x6b, 0x16, 0x96];
 /// How many bytes of names a savepoint may make us keep.
 const MOST_KEPT: usize = 24 << 20;
-/// What we count for the bookkeeping of one name or operator.
-const OVERHEAD: usize = 128;
 const LONGEST_HEADER: u64 = 1 << 20;
-/// Subtasks differ only in states that they register late, so a few headers of different lengths tell all.
+/// A header in another file may cost a fetch. Subtasks differ only in states that they register late, so of those
+/// with one length we read one.
 const HEADERS_AN_OPERATOR: usize = 8;
 
 /// The tags of handles.
@@ -38,15 +37,28 @@ enum Opening {
     /// With stored values.
     Values,
     /// With a header, up to this offset or to its end.
-    Header(Option<u64>),
+    Header(Backend, Option<u64>),
+}
+
+#[derive(Clone, Copy)]
+enum Backend {
+    Operator,
+    Keyed,
+}
+
+impl Backend {
+    /// Managed state, which Flink serializes, comes before raw state, which the operator does.
+    fn managed_and_raw(self) -> [Opening; 2] {
+        [Opening::Header(self, None), Opening::Values]
+    }
 }
 
 impl Opening {
     /// Takes note of an offset at which values are. An empty key group has the offset 0.
     fn up_to(self, offset: u64) -> Self {
         match self {
-            Self::Header(end) if offset > 0 => {
-                Self::Header(Some(end.map_or(offset, |end| end.min(offset))))
+            Self::Header(backend, end) if offset > 0 => {
+                Self::Header(backend, Some(end.map_or(offset, |end| end.min(offset))))
             }
             other => other,
         }
@@ -55,20 +67,19 @@ impl Opening {
     fn header_length(self, size: u64) -> u64 {
         match self {
             Self::Values => 0,
-            Self::Header(end) => end.map_or(size, |end| end.min(size)),
+            Self::Header(_, end) => end.map_or(size, |end| end.min(size)),
         }
     }
 }
-
-/// Managed state, which Flink serializes, comes before raw state, which the operator does.
-const MANAGED_AND_RAW: [Opening; 2] = [Opening::Header(None), Opening::Values];
 
 struct Reader<R> {
     input: Input<R>,
     version: u32,
     operator: Operator,
-    /// The lengths of the operator's headers that were read or noted.
-    header_lengths: Vec<u64>,
+    /// Of each header that the operator has in another file: whether it is of keyed state, and its length.
+    noted_headers: Vec<(bool, u64)>,
+    /// The operator's last inline headers, which the next subtask most likely repeats.
+    recent_headers: [Vec<u8>; 2],
     kept: usize,
 }
 
@@ -93,7 +104,8 @@ pub(super) fn read(stream: impl Read) -> Result<Savepoint> {
         input,
         version,
         operator: Operator::default(),
-        header_lengths: Vec::new(),
+        noted_headers: Vec::new(),
+        recent_headers: Default::default(),
         kept: 0,
     };
     let operators = (0..count).map(|_| reader.operator());
@@ -106,7 +118,7 @@ pub(super) fn read(stream: impl Read) -> Result<Savepoint> {
 
 impl<R: Read> Reader<R> {
     fn keep(&mut self, bytes: usize) -> Result<()> {
-        self.kept += bytes + OVERHEAD;
+        self.kept += bytes;
         if self.kept > MOST_KEPT {
             return Err(Error::TooLarge);
         }
@@ -120,8 +132,9 @@ impl<R: Read> Reader<R> {
     }
 
     fn operator(&mut self) -> Result<Operator> {
-        self.keep(size_of::<Operator>())?;
-        self.header_lengths.clear();
+        self.keep(size_of::<Operator>() + OVERHEAD)?;
+        self.noted_headers.clear();
+        self.recent_headers = Default::default();
         if self.version >= 5 {
             self.operator.name = self.optional_name()?;
             self.operator.uid = self.optional_name()?;
@@ -143,12 +156,12 @@ impl<R: Read> Reader<R> {
         if has_finished {
             return Ok(());
         }
-        for opening in MANAGED_AND_RAW {
+        for opening in Backend::Operator.managed_and_raw() {
             if self.input.int()? != 0 {
                 self.operator_state(opening)?;
             }
         }
-        for opening in MANAGED_AND_RAW {
+        for opening in Backend::Keyed.managed_and_raw() {
             self.keyed_state(opening)?;
         }
         for _inputs_then_outputs in 0..2 {
@@ -177,7 +190,7 @@ impl<R: Read> Reader<R> {
         for _ in 0..self.input.count()? {
             let name = self.input.text()?;
             if !self.operator.states.contains_key(&name) {
-                self.keep(name.len())?;
+                self.keep(name.len() + OVERHEAD)?;
                 self.operator.states.insert(name, Default::default());
             }
             let _distribution = self.input.byte()?;
@@ -218,7 +231,7 @@ impl<R: Read> Reader<R> {
         if kind == tag::INCREMENTAL_WITH_ID {
             let _uploaded = self.input.size()?;
         }
-        self.stream(Opening::Header(None))?;
+        self.stream(Opening::Header(Backend::Keyed, None))?;
         for _shared_then_private in 0..2 {
             for _ in 0..self.input.count()? {
                 let _local_name = self.input.text()?;
@@ -268,13 +281,13 @@ impl<R: Read> Reader<R> {
             tag::ABSOLUTE => {
                 let size = self.input.size()?;
                 let file = File::At(self.input.text()?);
-                self.note_header(file, 0, opening.header_length(size))?;
+                self.note_header(file, 0, opening, size)?;
                 size
             }
             tag::RELATIVE => {
                 let file = File::Beside(self.input.text()?);
                 let size = self.input.size()?;
-                self.note_header(file, 0, opening.header_length(size))?;
+                self.note_header(file, 0, opening, size)?;
                 size
             }
             tag::SEGMENT => {
@@ -283,7 +296,7 @@ impl<R: Read> Reader<R> {
                 let _scope = self.input.int()?;
                 let file = File::At(self.input.text()?);
                 let _id = self.input.text()?;
-                self.note_header(file, start, opening.header_length(size))?;
+                self.note_header(file, start, opening, size)?;
                 size
             }
             _ => return Err(Error::UnknownHandle("a stream", kind)),
@@ -296,42 +309,47 @@ impl<R: Read> Reader<R> {
     fn inline_stream(&mut self, opening: Opening) -> Result<u64> {
         let _name = self.input.text()?;
         let size = u64::from(self.input.count()?);
-        let length = opening.header_length(size);
-        if self.is_new_header(length) {
-            let header = self.input.bytes(length)?;
-            self.keep(header.len())?;
-            self.operator.add_header(&header);
-            self.input.skip(size - length)?;
-        } else {
-            self.input.skip(size)?;
+        let mut length = opening.header_length(size);
+        if length > LONGEST_HEADER {
+            self.give_up_headers();
+            length = 0;
         }
+        let header = self.input.bytes(length)?;
+        if !header.is_empty() && !self.recent_headers.contains(&header) {
+            let names = self.operator.add_header(&header);
+            self.keep(names)?;
+            self.recent_headers = [header, std::mem::take(&mut self.recent_headers[0])];
+        }
+        self.input.skip(size - length)?;
         Ok(size)
     }
 
-    fn note_header(&mut self, file: File, start: u64, length: u64) -> Result<()> {
-        if self.is_new_header(length) {
-            let (File::At(name) | File::Beside(name)) = &file;
-            self.keep(name.len())?;
-            self.operator.headers.push(Header {
-                file,
-                start,
-                length,
-            });
+    fn note_header(&mut self, file: File, start: u64, opening: Opening, size: u64) -> Result<()> {
+        let length = opening.header_length(size);
+        let form = (
+            matches!(opening, Opening::Header(Backend::Keyed, _)),
+            length,
+        );
+        if length == 0 || self.noted_headers.contains(&form) {
+            return Ok(());
         }
+        if length > LONGEST_HEADER || self.noted_headers.len() == HEADERS_AN_OPERATOR {
+            self.give_up_headers();
+            return Ok(());
+        }
+        let (File::At(name) | File::Beside(name)) = &file;
+        self.keep(name.len() + OVERHEAD)?;
+        self.noted_headers.push(form);
+        self.operator.headers.push(Header {
+            file,
+            start,
+            length,
+        });
         Ok(())
     }
 
-    /// Whether a header of this length is to be read. If one should be and can't, the operator says so.
-    fn is_new_header(&mut self, length: u64) -> bool {
-        if length == 0 || self.header_lengths.contains(&length) {
-            return false;
-        }
-        if length > LONGEST_HEADER || self.header_lengths.len() == HEADERS_AN_OPERATOR {
-            self.operator.not_checked =
-                Some("its serializer headers are too long or too many".to_owned());
-            return false;
-        }
-        self.header_lengths.push(length);
-        true
+    fn give_up_headers(&mut self) {
+        let cause = "its serializer headers are too long or too many";
+        self.operator.not_checked = Some(cause.to_owned());
     }
 }

@@ -16,6 +16,8 @@ use super::{FlinkVersion, size};
 
 /// The name of the file that describes a savepoint.
 pub const METADATA: &str = "_metadata";
+/// What we count for the bookkeeping of one name.
+const OVERHEAD: usize = 192;
 
 /// A savepoint or a retained checkpoint.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -124,16 +126,20 @@ impl Savepoint {
 }
 
 impl Operator {
-    /// Takes in the bytes of one of its [`Header`]s.
-    pub fn add_header(&mut self, bytes: &[u8]) {
+    /// Takes in the bytes of one of its [`Header`]s. Returns about how much more memory it now takes.
+    pub fn add_header(&mut self, bytes: &[u8]) -> usize {
         let header = headers::scan(bytes);
         if !header.is_understood {
             self.not_checked = Some("a serializer header has an unknown form".to_owned());
         }
-        self.key_serializers.extend(header.key_serializers);
+        let mut growth = join(&mut self.key_serializers, header.key_serializers);
         for (name, serializers) in header.states {
-            self.states.entry(name).or_default().extend(serializers);
+            if !self.states.contains_key(&name) {
+                growth += name.len() + OVERHEAD;
+            }
+            growth += join(self.states.entry(name).or_default(), serializers);
         }
+        growth
     }
 
     /// All that is known of who it is.
@@ -155,4 +161,11 @@ impl Operator {
             format!("{} of state ({})", size(self.bytes), names.join(", "))
         }
     }
+}
+
+/// Adds names, and returns about how much memory the new ones take.
+fn join(known: &mut BTreeSet<String>, names: BTreeSet<String>) -> usize {
+    let growth = names.difference(known).map(|it| it.len() + OVERHEAD).sum();
+    known.extend(names);
+    growth
 }

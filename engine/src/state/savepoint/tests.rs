@@ -114,6 +114,19 @@ fn notes_one_header_for_subtasks_whose_state_is_in_files() {
 }
 
 #[test]
+fn a_state_that_only_a_later_subtask_has_is_found() {
+    let mut other = inline_subtask(0).0;
+    let name = other.windows(7).position(|it| it == b"account").unwrap();
+    other[name] = b'A';
+    let file = opening(4, 2).raw(&inline_subtask(0).0).raw(&other);
+    let operator = Savepoint::read(&file.0[..]).unwrap().operators.remove(0);
+    assert_eq!(
+        Vec::from_iter(operator.states.keys()),
+        ["Account", "account"]
+    );
+}
+
+#[test]
 fn a_header_of_an_unknown_form_is_not_checked() {
     let mut operator = Operator::default();
     operator.add_header(&[9; 200]);

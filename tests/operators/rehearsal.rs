@@ -6,7 +6,7 @@ use flink_engine::address::Address;
 use flink_engine::object::Object;
 use flink_tests::fixtures::{entries, flink_cluster, job, patched, value};
 use flink_tests::node::Node;
-use flink_tests::{Outcome, Process, within};
+use flink_tests::{Outcome, Process, repository, within};
 use serde_json::{Value, json};
 
 use crate::local_flink::compile_stages;
@@ -172,6 +172,12 @@ fn a_flinkcluster_is_checked_and_a_killed_check_ends_by_itself() {
         live["spec"]["job"][key] = live["spec"]["jobManager"][key].clone();
     }
     node.start_jobs(std::slice::from_ref(&live));
+    let roles = repository().join("manifests/roles/roles.yaml");
+    node.kubectl(&["apply", "-f", roles.to_str().unwrap()])
+        .exits(0);
+    let role = "--clusterrole=kubectl-flink-rehearser";
+    node.kubectl(&["create", "rolebinding", "ci", role, "--user=ci"])
+        .exits(0);
 
     node.untouched_by(&[&live], || {
         judges_graphs(&node, &live);
@@ -184,6 +190,8 @@ fn a_flinkcluster_is_checked_and_a_killed_check_ends_by_itself() {
             .says("ClassNotFoundException: Missing");
 
         let file = node.manifests("job.yaml", std::slice::from_ref(&live));
+        timed(&node, &["rehearse", "--as=ci", "-f", &file]).exits(0);
+
         let mut command = node.command("kubectl-flink");
         command.args(["rehearse", "--yes", "--timeout=15s", "-f", &file]);
         let killed = Process::logged(&mut command, &node.path("killed.log"));

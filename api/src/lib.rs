@@ -3,6 +3,7 @@
 mod client;
 mod discovery;
 mod error;
+mod exec;
 mod list;
 mod observer;
 mod operators;
@@ -20,6 +21,7 @@ use serde_json::{Value, json};
 
 pub use self::discovery::Resource;
 pub use self::error::{Cause, Error};
+pub use self::exec::Printed;
 pub use self::list::{Listing, Query};
 pub use self::observer::{Exchange, observe};
 pub use self::typed::is_held;

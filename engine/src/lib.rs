@@ -9,6 +9,7 @@
 //! family                   what no schema shows: releases, jobs, and how to stop and start them
 //! convert, rules           one shape of an object to another, without loss
 //! verdict                  old CRD + new CRD (+ objects) -> findings with witnesses
+//! state                    savepoint + new job -> whether it restores
 //! guard                    old object + new object -> allow, warn or deny
 //! plan                     all of that + the cluster -> ordered steps
 //! run                      a step's goal + an observation -> the next action
@@ -36,4 +37,5 @@ pub mod rules;
 pub mod run;
 pub mod schema;
 pub mod selector;
+pub mod state;
 pub mod verdict;

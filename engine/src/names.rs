@@ -71,3 +71,6 @@ pub fn guard_configuration() -> Address {
     )
     .named(NAMESPACE)
 }
+
+/// `false` on a job whose changes are not to be rehearsed.
+pub const REHEARSE: &str = "kubectl-flink.dev/rehearse";

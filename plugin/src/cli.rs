@@ -3,8 +3,8 @@
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    abandon, check, convert, history, install, jobs, retire, rollback, rollout, status, uninstall,
-    upgrade,
+    abandon, check, convert, history, inspect, install, jobs, rehearse, restore, retire, rollback,
+    rollout, status, uninstall, upgrade,
 };
 use crate::connection::Connection;
 
@@ -74,11 +74,26 @@ pub enum Command {
     /// Start stopped jobs from their savepoints, and prove it
     #[command(after_help = "Example:\n  kubectl flink resume orders")]
     Resume(jobs::Args),
+    /// Start a job from a savepoint or checkpoint, whether it runs, is down or is deleted
+    #[command(
+        after_help = "Example:\n  kubectl flink restore orders --from s3://state/savepoint-1a2b"
+    )]
+    Restore(restore::Args),
     /// Change a running job, by savepoint or blue/green
     #[command(
         after_help = "Examples:\n  kubectl flink rollout -f orders.yaml --strategy blue-green --pause\n  kubectl flink rollout promote orders"
     )]
     Rollout(rollout::Args),
+    /// Check that a job's new spec will start and restore, while the job runs on
+    #[command(
+        after_help = "Examples:\n  kubectl flink rehearse -f orders.yaml\n  kubectl flink rehearse -f orders.yaml --yes -o markdown"
+    )]
+    Rehearse(rehearse::Args),
+    /// Show the operators, states and serializers in a savepoint or checkpoint
+    #[command(
+        after_help = "Examples:\n  kubectl flink inspect orders\n  kubectl flink inspect s3://state/savepoint-1a2b3c --job orders"
+    )]
+    Inspect(inspect::Args),
     /// Install the webhook, or register one that runs elsewhere
     #[command(
         after_help = "Examples:\n  kubectl flink install --image registry.example/kubectl-flink:0.1.0\n  \

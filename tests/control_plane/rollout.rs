@@ -8,11 +8,19 @@ use serde_json::{Value, json};
 use crate::quickly;
 use crate::recovery::kill_at;
 
+/// An image that is `missing` goes unrehearsed, so that its start fails.
 pub fn with_image(job: &Value, image: &str) -> Value {
-    patched(
-        job,
-        json!({"spec": {"image": if job.kind() == "FlinkCluster" { json!({"name": image}) } else { image.into() }}}),
-    )
+    let field = if job.kind() == "FlinkCluster" {
+        json!({"name": image})
+    } else {
+        image.into()
+    };
+    let changed = patched(job, json!({"spec": {"image": field}}));
+    if image == "missing" {
+        fixtures::unrehearsed(&changed)
+    } else {
+        changed
+    }
 }
 
 pub fn roll(cluster: &Cluster, manifest: &Value, flags: &[&str]) -> Outcome {

@@ -2,7 +2,10 @@
 
 mod apache;
 mod downtime;
+mod local_flink;
 mod production;
+mod rehearsal;
+mod restores;
 mod rollout;
 mod spotify;
 

@@ -290,3 +290,11 @@ pub fn configured(mut release: Vec<Value>, settings: &str) -> Vec<Value> {
     }
     release
 }
+
+/// The job, with changes that are not rehearsed.
+pub fn unrehearsed(job: &Value) -> Value {
+    patched(
+        job,
+        json!({"metadata": {"annotations": {flink_engine::names::REHEARSE: "false"}}}),
+    )
+}

@@ -9,7 +9,6 @@ use flink_engine::guard::crds::{self, Concern};
 use flink_engine::guard::{Request, hooks};
 use flink_engine::object::Object;
 use flink_engine::report::{Finding, Findings};
-
 use flink_engine::schema::Limits;
 
 use crate::server::Refusal;

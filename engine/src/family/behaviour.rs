@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::edit::Edit;
+use super::launch::{self, Launch};
 use super::look::{Look, Phase};
 use super::operator::Installation;
 use super::settings::{Flat, Settings};
@@ -87,6 +88,14 @@ pub(crate) trait Behaviour: Sync {
 
     /// What the operator does if the spec of `live` becomes `new`.
     fn classify(&self, live: &View<'_>, new: &Value) -> Edit;
+
+    /// How the operator starts `job` in the pods of `cluster`, given its own `defaults`.
+    fn launch(
+        &self,
+        job: &Value,
+        cluster: &Value,
+        defaults: &Flat,
+    ) -> Result<Launch, launch::Error>;
 
     // The guard. `new` is null for a deletion.
 

@@ -354,6 +354,11 @@ impl<'a> Flink<'a> {
         format!("{}{below}", self.job)
     }
 
+    /// What it says of the job, as the caller's own type.
+    pub fn job<T: DeserializeOwned>(&self) -> Until<Option<T>> {
+        self.get(self.path(""))
+    }
+
     fn get<T: DeserializeOwned>(&self, path: String) -> Until<Option<T>> {
         let answer = self
             .seen

@@ -12,7 +12,7 @@ use crate::notes::{Event, Origin};
 use crate::object::{Object, remove, set};
 use crate::observe::{Fault, Millis, Observation, Question, Until, spoken};
 use crate::ownership::{Installers, as_manifest};
-use crate::report::Finding;
+use crate::report::{Finding, Waivers};
 use crate::{guard, names};
 
 /// The suffix of the colour that doesn't have the job's own name.
@@ -95,6 +95,8 @@ pub struct Change {
     pub other_uid: Option<String>,
     /// What to offer if an abort can't get at the job's newest state.
     pub fallback: Option<Earlier>,
+    /// The findings of [`Step::Rehearse`] that the user accepts.
+    pub waivers: Waivers,
 }
 
 /// The name of the colour that `current` is not.
@@ -123,6 +125,7 @@ impl Change {
             rewind: None,
             other_uid: None,
             fallback: None,
+            waivers: Waivers::default(),
         }
     }
 
@@ -234,6 +237,16 @@ impl Change {
             remove(stored, keys);
         }
         Ok(stored)
+    }
+
+    /// What the API server would store for the target, over the job's object as it is `now`.
+    pub fn admitted_over(
+        &self,
+        seen: &Observation,
+        installers: &Installers,
+        now: &Value,
+    ) -> Until<Value> {
+        Ok(self.admitted(seen, Some(now), self.over(installers, now))??)
     }
 
     /// Whether `object` has the target's spec, but for what restarts nothing.

@@ -125,6 +125,7 @@ impl Plan {
             | Step::Prove
             | Step::Hold
             | Step::Retire
+            | Step::Rehearse
             | Step::Follow => false,
         });
         self.steps = steps;

@@ -126,6 +126,7 @@ impl Plan {
             | Step::Prove
             | Step::Hold
             | Step::Retire
+            | Step::Rehearse
             | Step::Follow => Vec::new(),
         }
     }

@@ -86,6 +86,22 @@ pub(crate) fn goes_back_in_time(
     finding
 }
 
+/// The manifest that leaves the spec of `job` as it is in `live`.
+pub fn own_manifest(job: &Job, live: &Value) -> Value {
+    let change = Change::new(
+        job.kind.family(),
+        job.address.clone(),
+        live.clone(),
+        Value::Null,
+    );
+    change.earlier(&Installers::with_owner_of(live, "spec"))
+}
+
+/// Whether a job's new object asks not to be rehearsed.
+pub fn is_opted_out(new: &Value) -> bool {
+    new.annotation(names::REHEARSE) == "false"
+}
+
 /// Whether `object` is of a kind that a rollout changes.
 pub fn can_change(object: &Value) -> bool {
     let is_parent = |family: Family| {
@@ -151,7 +167,7 @@ pub fn plan(
         live.clone(),
         target,
     );
-    let new = change.admitted(seen, Some(live), change.over(&installers, live))??;
+    let new = change.admitted_over(seen, &installers, live)?;
     change.admitted = new["spec"].clone();
     let mut draft = Draft {
         seen,
@@ -162,7 +178,12 @@ pub fn plan(
     let (jobs, steps) = match job {
         Some(job) => {
             let mut job = job.clone();
-            let steps = draft.of_job(terms, &mut job, wish)?;
+            let mut steps = draft.of_job(terms, &mut job, wish)?;
+            // A job that has failed is not kept waiting: its start tells the same.
+            let has_failed = matches!(job.state, State::Unhealthy(_));
+            if steps.contains(&Step::Prove) && !has_failed && !is_opted_out(&draft.new) {
+                steps.insert(0, Step::Rehearse);
+            }
             (vec![job], steps)
         }
         None => (children(seen, family, address)?, draft.of_parent(wish)),

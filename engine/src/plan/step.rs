@@ -99,6 +99,9 @@ pub enum Step {
     },
     /// Check that every job is as the plan said it would be.
     Verify,
+    /// Find out whether the new spec starts and restores, while the job runs on.
+    Rehearse,
+
     /// Write the new spec over the running job.
     Patch,
     /// Start the new spec from the job's newest state.
@@ -148,7 +151,7 @@ impl Step {
             ..write
         };
         match self {
-            Self::Observe | Self::Savepoint { .. } => Traits {
+            Self::Observe | Self::Savepoint { .. } | Self::Rehearse => Traits {
                 prepares: true,
                 ..on_jobs
             },
@@ -342,6 +345,10 @@ impl Plan {
                     all => format!("{} objects", all.len()),
                 }
             ),
+            Step::Rehearse => {
+                "rehearse: run the new main() apart, and fit a savepoint to it".to_owned()
+            }
+
             Step::Patch => format!("write the {spec} spec"),
             Step::Swap if self.mode == Mode::Abort => {
                 "have the old spec run, on the job's newest state".to_owned()

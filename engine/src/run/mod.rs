@@ -166,6 +166,7 @@ impl Run<'_> {
             Step::Hold => each(&[], Goal::Proved, true),
             Step::Observe
             | Step::ProveImages
+            | Step::Rehearse
             | Step::Apply { .. }
             | Step::RemoveHooks
             | Step::RestartOperator

@@ -5,5 +5,6 @@ pub mod deployment;
 pub mod discovery;
 pub mod find;
 pub mod observe;
+pub mod pursue;
 mod reach;
 pub mod survey;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use flink_engine::address::Address;
 use flink_engine::crd::Crd;
-use flink_engine::family::{self, Job, Move, Operator, Release, Side, link_session_jobs};
+use flink_engine::family::{self, Family, Job, Move, Operator, Release, Side, link_session_jobs};
 use flink_engine::object::set;
 use flink_engine::report::{Finding, Report, Waivers, WayBack, with_objects};
 use flink_engine::rules::Rules;

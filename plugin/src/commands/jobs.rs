@@ -13,9 +13,9 @@ use super::execute::with_debts;
 use crate::args::{Output, duration, millis};
 use crate::cluster::find::Scope;
 use crate::cluster::observe;
+use crate::cluster::pursue::Pursuer;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
-use crate::run::pursue::Pursuer;
 use crate::ui::output;
 use crate::{render, ui, wait};
 #[derive(clap::Args)]

@@ -37,6 +37,9 @@ pub struct Args {
     /// Hold before the old colour is retired
     #[arg(long)]
     pause: bool,
+    /// Findings of the rehearsal to accept, each with a reason
+    #[arg(long, value_name = "FILE")]
+    waivers: Option<PathBuf>,
     #[command(flatten)]
     running: Running,
 }
@@ -51,7 +54,7 @@ enum Action {
     Abort(Back),
     /// Go back to the spec before the last rollout
     #[command(after_help = "Example:\n  kubectl flink rollout undo orders")]
-    Undo(Back),
+    Undo(Undo),
 }
 
 #[derive(clap::Args)]
@@ -71,10 +74,24 @@ struct Back {
     from_savepoint: Option<String>,
 }
 
+#[derive(clap::Args)]
+struct Undo {
+    #[command(flatten)]
+    back: Back,
+    /// Findings of the rehearsal to accept, each with a reason
+    #[arg(long, value_name = "FILE")]
+    waivers: Option<PathBuf>,
+}
+
 impl Action {
     fn of(&self) -> &OfJob {
         match self {
-            Self::Promote(of) | Self::Abort(Back { of, .. }) | Self::Undo(Back { of, .. }) => of,
+            Self::Promote(of)
+            | Self::Abort(Back { of, .. })
+            | Self::Undo(Undo {
+                back: Back { of, .. },
+                ..
+            }) => of,
         }
     }
 }
@@ -191,7 +208,15 @@ async fn roll_out(executor: &Executor<'_>, mut manifest: Value, args: &Args) -> 
         state: WishedState::Running,
     };
     let plan = change::plan(&executor.api, &executor.args.pace, &address, &live, &wish).await?;
-    start(executor, plan, asked).await
+    start(executor, waiving(plan, args.waivers.as_deref())?, asked).await
+}
+
+/// `plan` with the waivers in `file` for its rehearsal.
+pub fn waiving(mut plan: Plan, file: Option<&Path>) -> Result<Plan> {
+    if let Some(change) = &mut plan.change {
+        change.waivers = input::waivers(file)?;
+    }
+    Ok(plan)
 }
 
 async fn start(executor: &Executor<'_>, plan: Plan, asked: String) -> Result<Exit> {
@@ -227,7 +252,7 @@ pub async fn go_on(executor: &Executor<'_>, open: &Head, passes_hold: bool) -> R
 async fn act(executor: &Executor<'_>, action: &Action) -> Result<Exit> {
     let subject = JobName::from(action.of().job.as_str()).subject(&executor.api);
     match (action, executor.open_run(&subject)) {
-        (Action::Undo(back), None) => undo(executor, &subject, back).await,
+        (Action::Undo(args), None) => undo(executor, &subject, args).await,
         (Action::Promote(_), Some(open)) if open.subject == subject => {
             go_on(executor, open, true).await
         }
@@ -258,7 +283,7 @@ async fn abort(executor: &Executor<'_>, open: &Head, back: &Back) -> Result<Exit
     Err(Failure::failed(message).next("To go back: kubectl flink rollout undo"))
 }
 
-async fn undo(executor: &Executor<'_>, subject: &str, back: &Back) -> Result<Exit> {
+async fn undo(executor: &Executor<'_>, subject: &str, args: &Undo) -> Result<Exit> {
     let is_finished_rollout = |head: &&Head| {
         head.subject == subject && head.kind == RunKind::Rollout && head.state == RunState::Done
     };
@@ -277,7 +302,12 @@ async fn undo(executor: &Executor<'_>, subject: &str, back: &Back) -> Result<Exi
     let changed = undone.plan.change.as_ref().ok_or_else(nothing)?;
     let address = changed.address.clone().named(&changed.name);
     let live = live_colour(executor, &address).await?;
-    let wish = undo::wish(undone.run(), &live, back.from_savepoint.clone())?;
+    let wish = undo::wish(undone.run(), &live, args.back.from_savepoint.clone())?;
     let plan = change::plan(&executor.api, &executor.args.pace, &address, &live, &wish).await?;
-    start(executor, plan, format!("undo-{}", head.id)).await
+    start(
+        executor,
+        waiving(plan, args.waivers.as_deref())?,
+        format!("undo-{}", head.id),
+    )
+    .await
 }

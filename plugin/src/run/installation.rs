@@ -46,6 +46,8 @@ impl Driver<'_> {
             | Step::Retire
             | Step::Follow => Ok(()),
             Step::Observe => self.observe().await,
+            Step::Rehearse => self.rehearse().await,
+
             Step::ProveImages => {
                 let prove = |pod| operator::prove_image(api, pod, self.pace.timeout);
                 stream::iter(&plan.probes)

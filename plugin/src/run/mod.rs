@@ -6,7 +6,7 @@ mod installation;
 pub mod last_look;
 mod migrate;
 mod operator;
-pub mod pursue;
+mod rehearse;
 mod verify;
 
 use std::cell::{Cell, RefCell};
@@ -20,9 +20,9 @@ use flink_engine::run::{Pursuit, RunState, STEPS_BACK, Task, Work};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::pursue::Pursuer;
 use crate::args::Pace;
 use crate::cluster::observe;
+use crate::cluster::pursue::Pursuer;
 use crate::connection::Connection;
 use crate::failure::{Failure, Result};
 use crate::journal::{Journal, debts};

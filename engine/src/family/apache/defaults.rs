@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::family::Watch;
 use crate::family::edit::flink_version;
-use crate::family::settings::{Flat, decisive, flatten};
-use crate::manifest;
+use crate::family::settings::{Flat, decisive};
+use crate::family::{Watch, flink_file};
 use crate::object::Object;
 
 const FOR_NAMESPACE: &str = "kubernetes.operator.default-configuration.namespace.";
@@ -49,39 +48,9 @@ pub(super) fn read_all(volumes: &[Value], config_maps: &[Value]) -> Option<Flat>
         let config_map = config_maps
             .iter()
             .find(|found| volume["name"] == found.name())?;
-        config.extend(read(volume, config_map)?);
+        config.extend(flink_file::read(volume, config_map)?);
     }
     (!volumes.is_empty()).then_some(config)
-}
-
-/// What the operator reads from `volume`. Flink takes the legacy file if both are there.
-fn read(volume: &Value, config_map: &Value) -> Option<Flat> {
-    let file = |name: &str| match volume.list(&["items"]) {
-        [] => config_map["data"][name].as_str(),
-        items => config_map["data"][items
-            .iter()
-            .find(|item| item["path"] == name)?
-            .text(&["key"])]
-        .as_str(),
-    };
-    if let Some(legacy) = file("flink-conf.yaml") {
-        return Some(legacy.lines().filter_map(legacy_setting).collect());
-    }
-    let documents =
-        manifest::documents::<Value>("config.yaml", file("config.yaml")?.as_bytes()).ok()?;
-    Some(
-        documents
-            .first()
-            .map(|(config, _)| flatten(config))
-            .unwrap_or_default(),
-    )
-}
-
-/// The legacy file only looks like YAML.
-fn legacy_setting(line: &str) -> Option<(String, String)> {
-    let (key, value) = line.split('#').next()?.split_once(": ")?;
-    let value = Some(value.trim()).filter(|value| !value.is_empty())?;
-    Some((key.trim().to_owned(), value.to_owned()))
 }
 
 /// Which objects the operator takes, by its environment alone.

@@ -7,6 +7,7 @@ mod deletion;
 mod edit;
 mod guard;
 mod keys;
+mod launch;
 mod releases;
 mod save;
 mod start;
@@ -16,6 +17,7 @@ mod stop;
 use serde_json::{Value, json};
 
 use super::edit::Edit;
+use super::launch::{Error as LaunchError, Launch};
 use super::look::{Look, Phase};
 use super::operator::Installation;
 use super::settings::{Flat, Settings};
@@ -101,6 +103,10 @@ impl Behaviour for Apache {
 
     fn storage<'a>(&self, spec: &'a Value, part: &str) -> Storage<'a> {
         guard::storage(spec, part)
+    }
+
+    fn launch(&self, job: &Value, cluster: &Value, defaults: &Flat) -> Result<Launch, LaunchError> {
+        launch::of(job, cluster, defaults)
     }
 
     fn classify(&self, live: &View<'_>, new: &Value) -> Edit {

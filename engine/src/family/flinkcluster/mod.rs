@@ -12,6 +12,7 @@
 mod convert;
 mod edit;
 mod guard;
+mod launch;
 mod releases;
 mod save;
 mod start;
@@ -24,9 +25,10 @@ use serde_json::{Value, json};
 use self::releases::TABLE;
 use super::edit::Edit;
 use super::job::filled;
+use super::launch::{Error as LaunchError, Launch};
 use super::look::{Look, Phase};
 use super::operator::Installation;
-use super::settings::Settings;
+use super::settings::{Flat, Settings};
 use super::state_loss::Storage;
 use super::{Behaviour, Job, Start, Table, Ticket, View, Watch, same_savepoint};
 use crate::names;
@@ -117,6 +119,10 @@ impl Behaviour for FlinkCluster {
 
     fn storage<'a>(&self, spec: &'a Value, part: &str) -> Storage<'a> {
         guard::storage(spec, part)
+    }
+
+    fn launch(&self, job: &Value, cluster: &Value, defaults: &Flat) -> Result<Launch, LaunchError> {
+        launch::of(job, cluster, defaults)
     }
 
     fn classify(&self, live: &View<'_>, new: &Value) -> Edit {

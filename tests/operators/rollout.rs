@@ -10,8 +10,8 @@ use crate::running;
 fn both_strategies_keep_the_count() {
     let counter = job("counter");
     let node = running("1.15.0", std::slice::from_ref(&counter));
-    let file =
-        |spec: Value| node.manifests("job.yaml", &[patched(&counter, json!({"spec": spec}))]);
+    let unrehearsed = flink_tests::fixtures::unrehearsed(&counter);
+let file = |spec: Value| node.manifests("job.yaml", &[patched(&unrehearsed, json!({"spec": spec}))]);
     let roll =
         |spec: Value, flags: &[&str]| node.run(&[&["rollout", "-f", &file(spec)], flags].concat());
 

@@ -78,7 +78,7 @@ fn is_upgraded_suspended_and_rolled_out(job: &str) {
     let roll = |change: &str| node.run(&["rollout", "-f", &edited(&node, &next, change)]);
     node.continued_by(&counter, || drop(roll("{}").exits(0).never_says("weaker")));
     assert_settings(&node, &counter, &restored);
-    let unpullable = "spec: {image: {name: 'missing:1'}}";
+    let unpullable = "{metadata: {annotations: {kubectl-flink.dev/rehearse: 'false'}}, spec: {image: {name: 'missing:1'}}}";
     node.continued_by(&counter, || {
         drop(
             roll(unpullable)

@@ -84,7 +84,7 @@ pub(crate) struct Memory {
     /// Whether the objects that ask an operator for savepoints go unserved.
     pub lacks_snapshots: bool,
     /// A stop that Flink may tell of only once.
-    pub stop: Option<Event>,
+    pub stop: Option<(String, Event)>,
     /// A restore, and when its job was submitted. Flink tells only of its last one.
     pub restore: Option<(Millis, Event)>,
     /// Why a stop is being withdrawn.

@@ -173,15 +173,15 @@ pub fn plan(
         seen,
         change,
         new,
-        findings: Vec::new(),
+        findings: Vec::new(), has_failed: false,
     };
     let (jobs, steps) = match job {
         Some(job) => {
             let mut job = job.clone();
             let mut steps = draft.of_job(terms, &mut job, wish)?;
             // A job that has failed is not kept waiting: its start tells the same.
-            let has_failed = matches!(job.state, State::Unhealthy(_));
-            if steps.contains(&Step::Prove) && !has_failed && !is_opted_out(&draft.new) {
+            
+            if steps.contains(&Step::Prove) && !draft.has_failed && !is_opted_out(&draft.new) {
                 steps.insert(0, Step::Rehearse);
             }
             (vec![job], steps)
@@ -217,7 +217,7 @@ pub fn plan_creation(
         seen,
         change,
         new: manifest.clone(),
-        findings: Vec::new(),
+        findings: Vec::new(), has_failed: false,
     };
     let steps = draft.rewind(savepoint, false);
     Ok(Plan::of_change(
@@ -234,8 +234,9 @@ struct Draft<'a> {
     seen: &'a Observation,
     change: Change,
     /// The object as the API server would store it.
-    new: Value,
-    findings: Vec<Finding>,
+    new: Value, findings: Vec<Finding>,
+/// Whether the job neither runs nor is stopped.
+has_failed: bool,
 }
 
 impl Draft<'_> {
@@ -299,7 +300,9 @@ impl Draft<'_> {
         }
         let mut memory = Memory::default();
         let look = Look::new(self.seen, terms, &mut memory, job, &live)?;
-        let runs = job.state == State::Running;
+        // An operator may call a job running that Flink keeps restarting.
+let runs = job.state == State::Running && look.runs()?;
+self.has_failed = !runs && job.state != State::Stopped;
         let earlier = match &wish.state {
             WishedState::Named(path) => {
                 return Ok(self.rewind(path, runs && job.stateful && job.can_savepoint));

@@ -10,7 +10,7 @@ use crate::names;
 use crate::notes::{Notes, Origin};
 use crate::object::Object;
 use crate::observe::{Fault, Millis, Next, Observation, Progress, Until};
-use crate::plan::rollout::goes_back_in_time;
+use crate::plan::rollout::{children, goes_back_in_time};
 use crate::plan::{Change, Earlier, Mode, Plan, Rewind, Step};
 use crate::report::Finding;
 
@@ -126,7 +126,8 @@ impl<'a> Draft<'a> {
             return Ok(Some(self.recreate()));
         };
         self.see(object);
-        Ok(Some(if run.plan.steps.contains(&Step::Patch) {
+if self.change.parent_spec().is_some() { self.jobs = children(self.seen, self.change.family, &self.change.address)?; }
+ Ok(Some(if run.plan.steps.contains(&Step::Patch) {
             // A parent's operator makes the transition back.
             run.plan.steps.clone()
         } else if run.plan.steps.contains(&Step::Start) && !is_retired {

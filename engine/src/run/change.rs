@@ -38,7 +38,11 @@ impl<'a> Changing<'a> {
     pub fn reach(&self, memory: &mut Memory) -> Until<()> {
         let known = self.known;
         match &known.task.goal {
-            Goal::Saved { .. } => stop::saved(&mut self.look(memory)?, &known.notes, None, false),
+            Goal::Saved { .. } => {
+let mut look = self.look(memory)?;
+stop::has_its_state(&mut look)?;
+stop::saved(&mut look, &known.notes, None, false)
+}
             Goal::Stopped | Goal::Suspended => {
                 stop::stopped(&mut self.look(memory)?, known).map(drop)
             }
@@ -403,9 +407,11 @@ impl<'a> Changing<'a> {
 
     /// The other colour may go only while the very job that it stands beside runs.
     fn alone(&self, memory: &mut Memory) -> Until<()> {
-        let look = self.look(memory)?;
-        if !look.runs()? {
-            let cause = format!(
+        let mut look = self.look(memory)?;
+let observed = look.object["status"]["observedGeneration"].as_i64();
+let may_restart = observed.is_some_and(|observed| observed < look.job.generation);
+wait_for(!may_restart || look.elapsed(Timer::Quiet) >= look.terms.grace(), "the operator has yet to see an edit")?;
+if !look.runs()? { let cause = format!(
                 "the live colour is {}, so the other one is not removed",
                 look.job.state
             );
@@ -474,9 +480,13 @@ impl<'a> Changing<'a> {
         });
         let successor =
             successor.ok_or_else(|| Fault::held(format!("the new colour, {other}, is gone")))?;
-        if !self.look_at(&mut Memory::default(), successor)?.runs()? {
-            return Err(Fault::held(format!("the new colour, {other}, does not run")).into());
-        }
+        let mut its_memory = Memory::default();
+let its_look = self.look_at(&mut its_memory, successor)?;
+if !its_look.runs()? { return Err(Fault::held(format!("the new colour, {other}, does not run")).into()); }
+let checkpoints = its_look.flink().checkpoints()?.filter(|_| self.known.job().is_ok_and(|job| job.stateful));
+if checkpoints.is_some_and(|checkpoints| checkpoints.latest.restored.is_none()) {
+ return Err(Fault::held(format!("the new colour, {other}, runs WITHOUT its state")).into());
+}
         if old.annotation(names::RETIRED) != other.name {
             let marks = json!({"metadata": {"annotations": {names::RETIRED: other.name, names::JOB: change.name}}});
             return Err(Action::patch(&change.address, old, &marks).into());
@@ -512,8 +522,10 @@ impl<'a> Changing<'a> {
         {
             return Err(Fault::failed("someone has changed its spec meanwhile").into());
         }
-        let before: Vec<_> = self
-            .plan
+        if change.edit.class().is_none() && change.family.behaviour().has_given_up(parent) {
+return Err(Fault::failed("the operator has tried this spec and given up").into());
+}
+let before: Vec<_> = self.plan
             .jobs
             .iter()
             .map(|decision| decision.job.clone())

@@ -227,7 +227,7 @@ impl<'a> Pursuit<'a> {
             .memory
             .stop
             .as_ref()
-            .and_then(|stop| stop.savepoint.as_ref())
+            .and_then(|(_, stop)| stop.savepoint.as_ref())
         {
             fault.message = format!("stopped at {path}: {}", fault.message);
         }

@@ -53,7 +53,8 @@ impl World {
             let status = match object.kind() {
                 "FlinkDeployment" => self.deployment(&object),
                 "FlinkCluster" => self.cluster(&object),
-                _ => self.blue_green(&object),
+                "FlinkBlueGreenDeployment" => self.blue_green(&object),
+_ => continue,
             };
             self.patch(&address, &json!({"status": status}), Actor::Operator);
         }
@@ -226,13 +227,13 @@ impl World {
                 active.into_iter().for_each(|child| {
                     self.delete(&address_of(child), Removal::Cascading, Actor::Operator)
                 });
-                json!({"blueGreenState": "ACTIVE", "active": coming.uid()})
+                json!({"blueGreenState": "ACTIVE", "active": coming.uid(), "jobStatus": null})
             }
             Some(Fate::Lost | Fate::Failing) => {
                 let suspend =
                     json!({"spec": {"job": {"state": "suspended", "upgradeMode": "stateless"}}});
                 self.patch(&address_of(coming), &suspend, Actor::Operator);
-                json!({"blueGreenState": "ACTIVE"})
+                json!({"blueGreenState": "ACTIVE", "jobStatus": {"state": "FAILING"}})
             }
             _ => json!({}),
         }

@@ -167,7 +167,9 @@ impl Scene {
                 Actor::Person,
             )),
             5..=7 => {
-                let edited = with_image(object, &self.any_image(true));
+                let image = self.any_image(true);
+let edited = with_image(object, &image);
+self.world.truth.by_hand.insert(image);
                 self.world.replace(&address, edited, Actor::Person);
             }
             8..=9 => {

@@ -12,6 +12,9 @@ use crate::observe::{Fault, Millis, Next, Progress, Until, wait_for};
 
 /// The operator writes each status three times, and forgets it if an edit comes between them.
 const STATUS_WRITES: Millis = 1000;
+/// How long Flink may go on showing a job as it was, with room to spare.
+const FLINKS_CACHE: Millis = 6000;
+
 const NOT_STOPPED: &str = "the operator has not stopped the job";
 
 pub(super) fn phase(look: &Look<'_>) -> Until<Phase> {
@@ -225,7 +228,9 @@ fn give_up(look: &mut Look<'_>, ticket: &Ticket, fault: Fault) -> Until<Next> {
     let runs = flink.details()?.is_some_and(|details| details.runs());
     let is_at_checkpoint = view.reconciled().job["upgradeMode"] == "last-state";
     // A job that did stop, but not provably at a savepoint, is not started from what status says.
-    if has_stopped(&view, ticket) && ticket.stateful && !is_at_checkpoint && !runs {
+    let may_lack_state = has_stopped(&view, ticket) && ticket.stateful && !is_at_checkpoint;
+if may_lack_state && runs && look.elapsed(Timer::Quiet) < FLINKS_CACHE { return Ok(Next::wait("Flink still shows the job as running")); }
+if may_lack_state && !runs {
         let advice = format!("The job is left stopped. {}", look.restore_advice(None));
         return Ok(fault.advising(advice).into());
     }

@@ -161,7 +161,8 @@ impl Behaviour for FlinkCluster {
 
     /// The start will have the savepoint that the validator wants.
     fn stand_in(&self, new: &Value) -> Option<(&'static [&'static str], &'static str)> {
-        let lacks_savepoint = skips_savepoints(new) && new.at(&FROM_SAVEPOINT).is_null();
+        let can_save = !skips_savepoints(new) && status::job_status(new)["state"] == "Running";
+let lacks_savepoint = !can_save && new.at(&FROM_SAVEPOINT).is_null();
         lacks_savepoint.then_some((&FROM_SAVEPOINT, "file:/trial"))
     }
 

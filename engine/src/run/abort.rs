@@ -214,7 +214,9 @@ if self.change.parent_spec().is_some() { self.jobs = children(self.seen, self.ch
         };
         change.edit = change.family.behaviour().classify(&View::new(&was), is);
         if let Some(job) = self.jobs.first().and_then(|job| job.reread(object)) {
-            self.jobs = vec![job];
+            // By the ID that it had, a restart since then shows.
+let flink_id = self.jobs[0].flink_id.take();
+self.jobs = vec![Job { flink_id, ..job }];
         }
     }
 

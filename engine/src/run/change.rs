@@ -147,22 +147,21 @@ stop::saved(&mut look, &known.notes, None, false)
     fn patched(&self, memory: &mut Memory, object: &Value) -> Until<()> {
         let wanted = self.target_over(object);
         let differs = |wanted: &Value| as_manifest(wanted.clone()) != as_manifest(object.clone());
-        if differs(&wanted) && !memory.is_patched {
+        // The difference may be one of defaults, after a write by an earlier process.
+let is_to_write = differs(&wanted) && !memory.is_patched && self.change.admitted(self.seen, Some(object), wanted.clone())?.ok().is_none_or(|stored| differs(&stored));
+if is_to_write {
             let is_unedited =
                 object["metadata"]["generation"] == self.change.live["metadata"]["generation"];
             let is_parent = self.change.parent_spec().is_some();
-            let job = self
-                .known
-                .task
-                .job
-                .as_ref()
-                .filter(|_| !is_unedited && !is_parent);
-            if let Some(job) = job
-                && !self
-                    .change
-                    .is_in_force(self.seen, &self.plan.installers, job, object)?
-            {
-                return Err(Fault::held(
+            let is_overtaken = match &self.known.task.job {
+ _ if is_unedited => false,
+ // Its children are no longer those that the plan follows.
+ _ if is_parent => true,
+ Some(job) => !self.change.is_in_force(self.seen, &self.plan.installers, job, object)?,
+ None => false,
+};
+if is_overtaken {
+return Err(Fault::held(
                     "someone has edited it, so that this write would now restart it",
                 )
                 .into());
@@ -460,18 +459,6 @@ if !look.runs()? { let cause = format!(
 
     fn retired(&self, memory: &mut Memory) -> Until<()> {
         let (change, other) = (self.change, self.change.other());
-        let Some(old) = self.seen.object(&change.address)? else {
-            return Ok(());
-        };
-        if !self.is_own(old) {
-            let cause = format!(
-                "{} has been created anew, so it is not the colour to retire",
-                change.address
-            );
-            return Err(Fault::held(cause)
-                .advising("Delete it, and promote again.")
-                .into());
-        }
         let successor = self.seen.object(&other)?.filter(|successor| {
             self.known
                 .successor
@@ -487,6 +474,18 @@ let checkpoints = its_look.flink().checkpoints()?.filter(|_| self.known.job().is
 if checkpoints.is_some_and(|checkpoints| checkpoints.latest.restored.is_none()) {
  return Err(Fault::held(format!("the new colour, {other}, runs WITHOUT its state")).into());
 }
+        let Some(old) = self.seen.object(&change.address)? else {
+            return Ok(());
+        };
+        if !self.is_own(old) {
+            let cause = format!(
+                "{} has been created anew, so it is not the colour to retire",
+                change.address
+            );
+            return Err(Fault::held(cause)
+                .advising("Delete it, and promote again.")
+                .into());
+        }
         if old.annotation(names::RETIRED) != other.name {
             let marks = json!({"metadata": {"annotations": {names::RETIRED: other.name, names::JOB: change.name}}});
             return Err(Action::patch(&change.address, old, &marks).into());

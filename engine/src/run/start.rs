@@ -44,7 +44,7 @@ pub(super) fn running(
             };
         }
         Phase::Running | Phase::Down if has_spec(look)? => {
-            return seen_running(look, notes, &expectation(notes));
+            return seen_running(look, notes, &expectation(look, known));
         }
         // It was stopped on purpose after this run had brought it up.
         Phase::Stopped(_) | Phase::Stopping(_)
@@ -79,14 +79,17 @@ pub(super) fn running(
 }
 
 /// What a job without a ticket must have started from, by the notes.
-fn expectation(notes: &Notes) -> Ticket {
-    match notes.stopped.clone() {
+fn expectation(look: &Look<'_>, known: &Known<'_>) -> Ticket {
+let planned = known.task.job.as_ref().and_then(|job| job.flink_id.as_ref());
+let has_restarted = planned.is_some() && planned != look.job.flink_id.as_ref();
+match known.notes.stopped.clone() {
         Some(stop) if stop.savepoint.is_some() => Ticket {
             stateful: true,
             ..Ticket::default()
         }
         .proved(stop),
-        _ => Ticket::of(&Origin::Stateless),
+        _ if has_restarted && look.job.stateful => Ticket::of(&Origin::LastCheckpoint),
+_ => Ticket::of(&Origin::Stateless),
     }
 }
 

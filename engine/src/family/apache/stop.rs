@@ -6,6 +6,7 @@ use super::keys;
 use super::status::is_suspended;
 use crate::family::look::{Look, Phase, Timer, timed_out};
 use crate::family::{Job, SavepointFormat, State, Ticket, View, same_savepoint};
+use crate::names;
 use crate::notes::{Event, Origin, Proof};
 use crate::object::Object;
 use crate::observe::{Fault, Millis, Next, Progress, Until, wait_for};
@@ -66,7 +67,10 @@ fn suspended_by_another(look: &Look<'_>) -> Until<Phase> {
         NOT_STOPPED,
     )?;
     let view = View::new(look.object);
-    let origin = match (
+if !view.is_stateful() && !look.object.annotation(names::RETIRED).is_empty() {
+ return Ok(stranded(look, "it was retired without a savepoint, so it would start empty", None));
+}
+let origin = match (
         view.reconciled().job.text(&["upgradeMode"]),
         view.savepoint(),
     ) {

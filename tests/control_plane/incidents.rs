@@ -34,9 +34,10 @@ fn undo_never_rewinds_a_job_that_was_suspended() {
         let (cluster, stage) = Stage::running(&release, std::slice::from_ref(&old));
         roll(&cluster, &with_image(&old, "new"), &[]).exits(0);
         cluster.flink(&["suspend", "counter", "--yes"]).exits(0);
-        act(&cluster, &["rollout", "undo", "counter"]).exits(1);
-        cluster.flink(&["resume", "counter", "--yes"]).exits(0);
-        act(&cluster, &["rollout", "undo", "counter"]).exits(0);
+        let suspension = stage.stops().pop().unwrap();
+        act(&cluster, &["rollout", "undo", "counter"])
+            .exits(0)
+            .says(&format!("restored from {suspension}"));
         assert_eq!(running_image(&cluster, &stage, &old), "flink:1.20.3");
         stage.assert_state_kept("counter");
     }

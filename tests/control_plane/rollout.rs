@@ -249,7 +249,7 @@ fn blue_green_pauses_promotes_aborts_and_undoes() {
     cluster
         .flink(&undo)
         .exits(0)
-        .says("start the retired colour again");
+        .says(&format!("start the new spec from {savepoint}"));
     assert_eq!(running_image(&cluster, &stage, &old), "flink:1.20.3");
 }
 

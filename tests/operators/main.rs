@@ -2,6 +2,7 @@
 
 mod apache;
 mod downtime;
+mod incidents;
 mod local_flink;
 mod production;
 mod rehearsal;

@@ -17,16 +17,16 @@ const STAGES: &str = "source,uid=ones count,uid=count,max=8 list map,uid=pass po
 /// The node's volume, which pods have at `/state`.
 const VOLUME: &str = "node/lib/volumes/flink";
 
-fn add_jar(node: &Node, release: &str) {
+pub fn add_jar(node: &Node, release: &str) {
     compile_stages(release, &node.path(VOLUME).join(format!("{release}.jar")));
 }
 
-fn with_stages(job: &Value, stages: &str) -> Value {
+pub fn with_stages(job: &Value, stages: &str) -> Value {
     let arguments = Vec::from_iter(stages.split(' '));
     patched(job, json!({"spec": {"job": {"args": arguments}}}))
 }
 
-fn with_spec(job: &Value, spec: &str) -> Value {
+pub fn with_spec(job: &Value, spec: &str) -> Value {
     patched(job, json!({"spec": value(spec)}))
 }
 
@@ -46,7 +46,7 @@ fn rehearse(node: &Node, job: &Value) -> Outcome {
     timed(node, &["rehearse", "-f", &file])
 }
 
-fn stand_ins(node: &Node) -> Vec<Value> {
+pub fn stand_ins(node: &Node) -> Vec<Value> {
     node.list(
         &Address::core("pods").within("default"),
         "kubectl-flink.dev/rehearses",

@@ -11,7 +11,8 @@ fn both_strategies_keep_the_count() {
     let counter = job("counter");
     let node = running("1.15.0", std::slice::from_ref(&counter));
     let unrehearsed = flink_tests::fixtures::unrehearsed(&counter);
-let file = |spec: Value| node.manifests("job.yaml", &[patched(&unrehearsed, json!({"spec": spec}))]);
+    let file =
+        |spec: Value| node.manifests("job.yaml", &[patched(&unrehearsed, json!({"spec": spec}))]);
     let roll =
         |spec: Value, flags: &[&str]| node.run(&[&["rollout", "-f", &file(spec)], flags].concat());
 
@@ -62,6 +63,9 @@ let file = |spec: Value| node.manifests("job.yaml", &[patched(&unrehearsed, json
         "the old colour counted until the new one did"
     );
     node.flink(&["savepoint", "counter", "--yes"]).exits(0);
+    flink_tests::within(120, "the retired colour holds no pods", || {
+        node.pods("counter").is_empty().then_some(())
+    });
     node.kubectl(&["apply", "-f", &file(json!({"job": {"state": "running"}}))])
         .exits(1)
         .says("colour-retired");

@@ -173,14 +173,15 @@ pub fn plan(
         seen,
         change,
         new,
-        findings: Vec::new(), has_failed: false,
+        findings: Vec::new(),
+        has_failed: false,
     };
     let (jobs, steps) = match job {
         Some(job) => {
             let mut job = job.clone();
             let mut steps = draft.of_job(terms, &mut job, wish)?;
             // A job that has failed is not kept waiting: its start tells the same.
-            
+
             if steps.contains(&Step::Prove) && !draft.has_failed && !is_opted_out(&draft.new) {
                 steps.insert(0, Step::Rehearse);
             }
@@ -217,7 +218,8 @@ pub fn plan_creation(
         seen,
         change,
         new: manifest.clone(),
-        findings: Vec::new(), has_failed: false,
+        findings: Vec::new(),
+        has_failed: false,
     };
     let steps = draft.rewind(savepoint, false);
     Ok(Plan::of_change(
@@ -234,9 +236,10 @@ struct Draft<'a> {
     seen: &'a Observation,
     change: Change,
     /// The object as the API server would store it.
-    new: Value, findings: Vec<Finding>,
-/// Whether the job neither runs nor is stopped.
-has_failed: bool,
+    new: Value,
+    findings: Vec<Finding>,
+    /// Whether the job neither runs nor is stopped.
+    has_failed: bool,
 }
 
 impl Draft<'_> {
@@ -301,8 +304,8 @@ impl Draft<'_> {
         let mut memory = Memory::default();
         let look = Look::new(self.seen, terms, &mut memory, job, &live)?;
         // An operator may call a job running that Flink keeps restarting.
-let runs = job.state == State::Running && look.runs()?;
-self.has_failed = !runs && job.state != State::Stopped;
+        let runs = job.state == State::Running && look.runs()?;
+        self.has_failed = !runs && job.state != State::Stopped;
         let earlier = match &wish.state {
             WishedState::Named(path) => {
                 return Ok(self.rewind(path, runs && job.stateful && job.can_savepoint));
@@ -357,7 +360,8 @@ self.has_failed = !runs && job.state != State::Stopped;
     }
 
     fn down(&mut self, job: &Job, earlier: Option<&Earlier>) -> Vec<Step> {
-        if job.stateful {
+        // A colour that was retired while it was down has been made stateless for that.
+        if job.stateful || job.reread(&self.new).is_some_and(|new| new.stateful) {
             self.findings
                 .push(goes_back_in_time(self.seen, earlier, job));
             return Vec::new();

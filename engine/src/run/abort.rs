@@ -126,8 +126,10 @@ impl<'a> Draft<'a> {
             return Ok(Some(self.recreate()));
         };
         self.see(object);
-if self.change.parent_spec().is_some() { self.jobs = children(self.seen, self.change.family, &self.change.address)?; }
- Ok(Some(if run.plan.steps.contains(&Step::Patch) {
+        if self.change.parent_spec().is_some() {
+            self.jobs = children(self.seen, self.change.family, &self.change.address)?;
+        }
+        Ok(Some(if run.plan.steps.contains(&Step::Patch) {
             // A parent's operator makes the transition back.
             run.plan.steps.clone()
         } else if run.plan.steps.contains(&Step::Start) && !is_retired {
@@ -215,8 +217,8 @@ if self.change.parent_spec().is_some() { self.jobs = children(self.seen, self.ch
         change.edit = change.family.behaviour().classify(&View::new(&was), is);
         if let Some(job) = self.jobs.first().and_then(|job| job.reread(object)) {
             // By the ID that it had, a restart since then shows.
-let flink_id = self.jobs[0].flink_id.take();
-self.jobs = vec![Job { flink_id, ..job }];
+            let flink_id = self.jobs[0].flink_id.take();
+            self.jobs = vec![Job { flink_id, ..job }];
         }
     }
 

@@ -39,10 +39,10 @@ impl<'a> Changing<'a> {
         let known = self.known;
         match &known.task.goal {
             Goal::Saved { .. } => {
-let mut look = self.look(memory)?;
-stop::has_its_state(&mut look)?;
-stop::saved(&mut look, &known.notes, None, false)
-}
+                let mut look = self.look(memory)?;
+                stop::has_its_state(&mut look)?;
+                stop::saved(&mut look, &known.notes, None, false)
+            }
             Goal::Stopped | Goal::Suspended => {
                 stop::stopped(&mut self.look(memory)?, known).map(drop)
             }
@@ -148,20 +148,30 @@ stop::saved(&mut look, &known.notes, None, false)
         let wanted = self.target_over(object);
         let differs = |wanted: &Value| as_manifest(wanted.clone()) != as_manifest(object.clone());
         // The difference may be one of defaults, after a write by an earlier process.
-let is_to_write = differs(&wanted) && !memory.is_patched && self.change.admitted(self.seen, Some(object), wanted.clone())?.ok().is_none_or(|stored| differs(&stored));
-if is_to_write {
+        let is_to_write = differs(&wanted)
+            && !memory.is_patched
+            && self
+                .change
+                .admitted(self.seen, Some(object), wanted.clone())?
+                .ok()
+                .is_none_or(|stored| differs(&stored));
+        if is_to_write {
             let is_unedited =
                 object["metadata"]["generation"] == self.change.live["metadata"]["generation"];
             let is_parent = self.change.parent_spec().is_some();
             let is_overtaken = match &self.known.task.job {
- _ if is_unedited => false,
- // Its children are no longer those that the plan follows.
- _ if is_parent => true,
- Some(job) => !self.change.is_in_force(self.seen, &self.plan.installers, job, object)?,
- None => false,
-};
-if is_overtaken {
-return Err(Fault::held(
+                _ if is_unedited => false,
+                // Its children are no longer those that the plan follows.
+                _ if is_parent => true,
+                Some(job) => {
+                    !self
+                        .change
+                        .is_in_force(self.seen, &self.plan.installers, job, object)?
+                }
+                None => false,
+            };
+            if is_overtaken {
+                return Err(Fault::held(
                     "someone has edited it, so that this write would now restart it",
                 )
                 .into());
@@ -407,10 +417,14 @@ return Err(Fault::held(
     /// The other colour may go only while the very job that it stands beside runs.
     fn alone(&self, memory: &mut Memory) -> Until<()> {
         let mut look = self.look(memory)?;
-let observed = look.object["status"]["observedGeneration"].as_i64();
-let may_restart = observed.is_some_and(|observed| observed < look.job.generation);
-wait_for(!may_restart || look.elapsed(Timer::Quiet) >= look.terms.grace(), "the operator has yet to see an edit")?;
-if !look.runs()? { let cause = format!(
+        let observed = look.object["status"]["observedGeneration"].as_i64();
+        let may_restart = observed.is_some_and(|observed| observed < look.job.generation);
+        wait_for(
+            !may_restart || look.elapsed(Timer::Quiet) >= look.terms.grace(),
+            "the operator has yet to see an edit",
+        )?;
+        if !look.runs()? {
+            let cause = format!(
                 "the live colour is {}, so the other one is not removed",
                 look.job.state
             );
@@ -468,12 +482,19 @@ if !look.runs()? { let cause = format!(
         let successor =
             successor.ok_or_else(|| Fault::held(format!("the new colour, {other}, is gone")))?;
         let mut its_memory = Memory::default();
-let its_look = self.look_at(&mut its_memory, successor)?;
-if !its_look.runs()? { return Err(Fault::held(format!("the new colour, {other}, does not run")).into()); }
-let checkpoints = its_look.flink().checkpoints()?.filter(|_| self.known.job().is_ok_and(|job| job.stateful));
-if checkpoints.is_some_and(|checkpoints| checkpoints.latest.restored.is_none()) {
- return Err(Fault::held(format!("the new colour, {other}, runs WITHOUT its state")).into());
-}
+        let its_look = self.look_at(&mut its_memory, successor)?;
+        if !its_look.runs()? {
+            return Err(Fault::held(format!("the new colour, {other}, does not run")).into());
+        }
+        let checkpoints = its_look
+            .flink()
+            .checkpoints()?
+            .filter(|_| self.known.job().is_ok_and(|job| job.stateful));
+        if checkpoints.is_some_and(|checkpoints| checkpoints.latest.restored.is_none()) {
+            return Err(
+                Fault::held(format!("the new colour, {other}, runs WITHOUT its state")).into(),
+            );
+        }
         let Some(old) = self.seen.object(&change.address)? else {
             return Ok(());
         };
@@ -522,9 +543,10 @@ if checkpoints.is_some_and(|checkpoints| checkpoints.latest.restored.is_none()) 
             return Err(Fault::failed("someone has changed its spec meanwhile").into());
         }
         if change.edit.class().is_none() && change.family.behaviour().has_given_up(parent) {
-return Err(Fault::failed("the operator has tried this spec and given up").into());
-}
-let before: Vec<_> = self.plan
+            return Err(Fault::failed("the operator has tried this spec and given up").into());
+        }
+        let before: Vec<_> = self
+            .plan
             .jobs
             .iter()
             .map(|decision| decision.job.clone())

@@ -1,7 +1,6 @@
 //! What runs have taken down. A debt is recorded before the write that incurs it, outlasts its run,
 //! and is cleared only by an observation that shows the thing up again.
 
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -160,8 +159,10 @@ impl Debt {
         Ok(match &self.what {
             Down::Job { address, uid } => self.standing_of_job(seen, address, uid)?,
             Down::Operator { address, replicas } => {
-                let is_at_zero = seen.object(address)?.is_some_and(|live| live["spec"]["replicas"] == 0);
-down_if(
+                let is_at_zero = seen
+                    .object(address)?
+                    .is_some_and(|live| live["spec"]["replicas"] == 0);
+                down_if(
                     is_at_zero && *replicas > 0,
                     format!("The operator, {address}, is at 0 of {replicas} replicas."),
                 )

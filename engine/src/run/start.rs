@@ -80,16 +80,20 @@ pub(super) fn running(
 
 /// What a job without a ticket must have started from, by the notes.
 fn expectation(look: &Look<'_>, known: &Known<'_>) -> Ticket {
-let planned = known.task.job.as_ref().and_then(|job| job.flink_id.as_ref());
-let has_restarted = planned.is_some() && planned != look.job.flink_id.as_ref();
-match known.notes.stopped.clone() {
+    let planned = known
+        .task
+        .job
+        .as_ref()
+        .and_then(|job| job.flink_id.as_ref());
+    let has_restarted = planned.is_some() && planned != look.job.flink_id.as_ref();
+    match known.notes.stopped.clone() {
         Some(stop) if stop.savepoint.is_some() => Ticket {
             stateful: true,
             ..Ticket::default()
         }
         .proved(stop),
         _ if has_restarted && look.job.stateful => Ticket::of(&Origin::LastCheckpoint),
-_ => Ticket::of(&Origin::Stateless),
+        _ => Ticket::of(&Origin::Stateless),
     }
 }
 

@@ -85,7 +85,9 @@ pub(super) fn stopped(look: &mut Look<'_>, known: &Known<'_>) -> Until<Ticket> {
         Phase::Stopping(ticket) => return Err(look.family().see_stop_through(look, ticket)?),
         Phase::Stranded(fault) => return Err(fault.into()),
         Phase::Running => {}
-        Phase::Starting(_) | Phase::StartedByHand(_) if known.task.goal != Goal::Suspended => has_its_state(look)?,
+        Phase::Starting(_) | Phase::StartedByHand(_) if known.task.goal != Goal::Suspended => {
+            has_its_state(look)?
+        }
         Phase::Starting(_) | Phase::StartedByHand(_) if look.runs()? => {}
         Phase::Starting(_) | Phase::StartedByHand(_) | Phase::Down => {
             return Err(not_running(look, known));
@@ -103,10 +105,11 @@ pub(super) fn stopped(look: &mut Look<'_>, known: &Known<'_>) -> Until<Ticket> {
 /// Passes unless the job's last start is unproved. A savepoint of a job that has lost its state
 /// would pass for that state.
 pub(super) fn has_its_state(look: &mut Look<'_>) -> Until<()> {
-if let Phase::Starting(ticket) | Phase::StartedByHand(ticket) = look.phase()? { proof::started(look, &ticket, false)?; }
-Ok(())
+    if let Phase::Starting(ticket) | Phase::StartedByHand(ticket) = look.phase()? {
+        proof::started(look, &ticket, false)?;
+    }
+    Ok(())
 }
-
 
 /// A job that someone has started since our stop may need a while.
 fn not_running(look: &Look<'_>, known: &Known<'_>) -> Next {

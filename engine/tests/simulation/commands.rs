@@ -297,7 +297,7 @@ impl Scene {
         let moves: Vec<_> = jobs.iter().map(change).collect();
         let restart = jobs
             .iter()
-            .filter(|_| mode == Mode::Whole)
+            .filter(|job| mode == Mode::Whole && job.state == flink_engine::family::State::Running)
             .map(|job| job.uid.clone())
             .collect();
         let jobs = outcome::restarts(

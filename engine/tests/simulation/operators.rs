@@ -54,7 +54,7 @@ impl World {
                 "FlinkDeployment" => self.deployment(&object),
                 "FlinkCluster" => self.cluster(&object),
                 "FlinkBlueGreenDeployment" => self.blue_green(&object),
-_ => continue,
+                _ => continue,
             };
             self.patch(&address, &json!({"status": status}), Actor::Operator);
         }

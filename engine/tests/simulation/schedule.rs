@@ -168,8 +168,8 @@ impl Scene {
             )),
             5..=7 => {
                 let image = self.any_image(true);
-let edited = with_image(object, &image);
-self.world.truth.by_hand.insert(image);
+                let edited = with_image(object, &image);
+                self.world.truth.by_hand.insert(image);
                 self.world.replace(&address, edited, Actor::Person);
             }
             8..=9 => {

@@ -21,8 +21,8 @@ pub struct Truth {
     pub broken: Option<String>,
     /// The savepoints that the user has named.
     pub named: BTreeSet<String>,
-/// The images that a person has asked for.
-pub by_hand: BTreeSet<String>,
+    /// The images that a person has asked for.
+    pub by_hand: BTreeSet<String>,
     /// Whether a person has acted since our last look began, so that we could not know.
     pub is_racing: bool,
     /// Whether an operator has recorded a wrong savepoint, from which it may later start the job.
@@ -101,9 +101,13 @@ impl World {
                 .insert(object.uid().to_owned(), other.owner.clone());
         }
         let is_named = origin.is_some_and(|origin| self.truth.named.contains(&origin.path));
-        let is_by_us = ["created-by", "job"].iter().any(|key| !object.annotation(&format!("kubectl-flink.dev/{key}")).is_empty());
-let has_never_run = self.flink.last_of(object.uid()).is_none() && !is_by_us;
-if is_ours && !is_named && !has_never_run {
+        let is_by_us = ["created-by", "job"].iter().any(|key| {
+            !object
+                .annotation(&format!("kubectl-flink.dev/{key}"))
+                .is_empty()
+        });
+        let has_never_run = self.flink.last_of(object.uid()).is_none() && !is_by_us;
+        if is_ours && !is_named && !has_never_run {
             match (origin, &floor) {
                 (None, _) => self.breaks(format!("{} is started empty", address.name)),
                 (Some(origin), Some(floor))
@@ -118,8 +122,9 @@ if is_ours && !is_named && !has_never_run {
             }
         }
         // A person's edit of a FlinkCluster that we have stopped waits for our word in its status.
-let is_let_go = object.kind() == "FlinkCluster" && !object.annotation(flink_engine::names::STOPPED).is_empty();
-if let Some(origin) = origin.filter(|_| is_ours || is_lie || is_let_go) {
+        let is_let_go = object.kind() == "FlinkCluster"
+            && !object.annotation(flink_engine::names::STOPPED).is_empty();
+        if let Some(origin) = origin.filter(|_| is_ours || is_lie || is_let_go) {
             // To go back to the state before a start is no loss either.
             let before = floor
                 .filter(|floor| floor.count < origin.count)
@@ -175,10 +180,11 @@ if let Some(origin) = origin.filter(|_| is_ours || is_lie || is_let_go) {
 
     /// We say that the job at `address` runs on its state, and has this image.
     pub fn claim_running(&mut self, address: &Address, image: Option<&str>, what: &str) {
-// An edit that was pending when a rollout began is pending again after its abort.
-let has_started = |image: &str| self.flink.starts.iter().any(|start| start.image == image);
-let image = image.filter(|image| !self.truth.by_hand.contains(*image) || has_started(image));
-let fault = match self.last_at(address) {
+        // An edit that was pending when a rollout began is pending again after its abort.
+        let has_started = |image: &str| self.flink.starts.iter().any(|start| start.image == image);
+        let image =
+            image.filter(|image| !self.truth.by_hand.contains(*image) || has_started(image));
+        let fault = match self.last_at(address) {
             Some((position, _)) if self.truth.lies.contains(&position) => "it has lost its state",
             Some((_, start)) if image.is_some_and(|image| image != start.image) => {
                 "it has another spec"

@@ -67,10 +67,14 @@ fn suspended_by_another(look: &Look<'_>) -> Until<Phase> {
         NOT_STOPPED,
     )?;
     let view = View::new(look.object);
-if !view.is_stateful() && !look.object.annotation(names::RETIRED).is_empty() {
- return Ok(stranded(look, "it was retired without a savepoint, so it would start empty", None));
-}
-let origin = match (
+    if !view.is_stateful() && !look.object.annotation(names::RETIRED).is_empty() {
+        return Ok(stranded(
+            look,
+            "it was retired without a savepoint, so it would start empty",
+            None,
+        ));
+    }
+    let origin = match (
         view.reconciled().job.text(&["upgradeMode"]),
         view.savepoint(),
     ) {
@@ -233,8 +237,10 @@ fn give_up(look: &mut Look<'_>, ticket: &Ticket, fault: Fault) -> Until<Next> {
     let is_at_checkpoint = view.reconciled().job["upgradeMode"] == "last-state";
     // A job that did stop, but not provably at a savepoint, is not started from what status says.
     let may_lack_state = has_stopped(&view, ticket) && ticket.stateful && !is_at_checkpoint;
-if may_lack_state && runs && look.elapsed(Timer::Quiet) < FLINKS_CACHE { return Ok(Next::wait("Flink still shows the job as running")); }
-if may_lack_state && !runs {
+    if may_lack_state && runs && look.elapsed(Timer::Quiet) < FLINKS_CACHE {
+        return Ok(Next::wait("Flink still shows the job as running"));
+    }
+    if may_lack_state && !runs {
         let advice = format!("The job is left stopped. {}", look.restore_advice(None));
         return Ok(fault.advising(advice).into());
     }

@@ -162,7 +162,7 @@ impl Behaviour for FlinkCluster {
     /// The start will have the savepoint that the validator wants.
     fn stand_in(&self, new: &Value) -> Option<(&'static [&'static str], &'static str)> {
         let can_save = !skips_savepoints(new) && status::job_status(new)["state"] == "Running";
-let lacks_savepoint = !can_save && new.at(&FROM_SAVEPOINT).is_null();
+        let lacks_savepoint = !can_save && new.at(&FROM_SAVEPOINT).is_null();
         lacks_savepoint.then_some((&FROM_SAVEPOINT, "file:/trial"))
     }
 

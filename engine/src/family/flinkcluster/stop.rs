@@ -139,12 +139,12 @@ pub(super) fn see_through(look: &mut Look<'_>, ticket: Ticket) -> Until<Next> {
     }
     // In Application mode, Flink is gone once it has answered, so it can't be asked again.
     let request = request_of(look, &ticket);
-let stop = match look.memory.stop.clone() {
- Some((answered, stop)) if answered == request => stop,
- _ => stop_through_flink(look, &ticket)?,
-};
-look.memory.stop = Some((request, stop.clone()));
-let in_status = record(look, stop.savepoint.as_deref().unwrap_or_default(), false);
+    let stop = match look.memory.stop.clone() {
+        Some((answered, stop)) if answered == request => stop,
+        _ => stop_through_flink(look, &ticket)?,
+    };
+    look.memory.stop = Some((request, stop.clone()));
+    let in_status = record(look, stop.savepoint.as_deref().unwrap_or_default(), false);
     Ok(Next::Do(vec![
         look.edit(json!({}), Some(&ticket.proved(stop))),
         in_status,
@@ -153,12 +153,17 @@ let in_status = record(look, stop.savepoint.as_deref().unwrap_or_default(), fals
 
 /// Whoever sees a ticket through makes the same request.
 fn request_of(look: &Look<'_>, ticket: &Ticket) -> String {
-digest(&json!([look.job.uid, ticket.stopped_by, ticket.generation, ticket.submitted]))
+    digest(&json!([
+        look.job.uid,
+        ticket.stopped_by,
+        ticket.generation,
+        ticket.submitted
+    ]))
 }
 
 fn stop_through_flink(look: &mut Look<'_>, ticket: &Ticket) -> Until<Event> {
-let request = request_of(look, ticket);
-let is_asked = look.memory.requests.contains_key(&request);
+    let request = request_of(look, ticket);
+    let is_asked = look.memory.requests.contains_key(&request);
     let fault = match look.flink_stop()? {
         Some(Progress::Done(stop)) => return Ok(stop),
         Some(Progress::Failed(cause)) if !is_asked => {

@@ -6,14 +6,17 @@ SCRIPTS := .ci/run manifests/image manifests/package $(addprefix tests/cluster/,
 # Linked statically on Linux, so that the image needs nothing else.
 STATIC := $(if $(findstring linux,$(TARGET)),-C target-feature=+crt-static)
 
-.PHONY: demo test e2e e2e-operators lint bench docs release image dist
+.PHONY: demo test simulate e2e e2e-operators lint bench docs release image dist
 
 demo:
 	cargo run --quiet --example demo
 
 # Each test starts an API server, so more at once only makes each slower.
 test:
-	cargo test --locked --workspace -- --test-threads 3 $(if $(CORPUS),--include-ignored)
+	cargo test --locked --workspace -- --test-threads 3 --skip ten_thousand $(if $(CORPUS),--include-ignored)
+
+simulate:
+	cargo test --locked --workspace --test simulation -- --ignored
 
 e2e:
 	cargo test --locked --workspace --test node -- --test-threads 1

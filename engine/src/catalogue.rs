@@ -40,6 +40,11 @@ catalogue! {
         "Changing `pipeline.max-parallelism` from 128 to 256 for a job with state.";
     FLINK_VERSION_LOWERED = error("flink-version-lowered", "Start a new job from a savepoint that the older Flink took."),
         "Changing `flinkVersion` from `v1_20` to `v1_19` for a job with state.";
+    PARALLELISM_ABOVE_MAX = error("parallelism-above-max", "Keep it within the maximum. If the job sets a higher one itself, make the edit with: kubectl flink rollout -f FILE"),
+        "Raising `parallelism` from 1 to 200 for a job with state, whose maximum is 128 unless it sets another.";
+    FLINK_2_UNREHEARSED = error("flink-2-unrehearsed", "Pass kubectl flink rehearse -f FILE first, or make the edit with: kubectl flink rollout -f FILE"),
+        "Changing `flinkVersion` from `v1_20` to `v2_0` for a job with state, to an image and settings that no rehearsal has cleared.";
+
     STALE_REDEPLOY = error("stale-redeploy", "Name the savepoint: kubectl flink restore JOB --from PATH"),
         "A new `savepointRedeployNonce` for a running job whose `initialSavepointPath` stays as it was.";
     INITIAL_SAVEPOINT_IGNORED = warning("initial-savepoint-ignored", "To start from it: kubectl flink restore JOB --from PATH"),
@@ -53,7 +58,7 @@ catalogue! {
         "Pointing the volume that holds `file://` checkpoints, savepoints or HA data at another claim, or removing it.";
     COLOUR_RETIRED = error("colour-retired", "Edit the job with kubectl flink rollout -f FILE, or go back with kubectl flink rollout undo."),
         "Editing the spec of the colour that a blue/green rollout has retired, as applying the job's manifest does.";
-SNAPSHOT_NEEDED = error("snapshot-needed", "Resume the job first, or set spec.savepoint.disposeOnDelete to false."),
+    SNAPSHOT_NEEDED = error("snapshot-needed", "Resume the job first, or set spec.savepoint.disposeOnDelete to false."),
         "Deleting a FlinkStateSnapshot that disposes of the savepoint from which a suspended job will resume.";
     TEMPLATE_FIXED = error("template-fixed", ROLL_OUT),
         "Changing `volumeClaimTemplates` or `deploymentType` of a running FlinkCluster, or `podLabels` where its StatefulSets can't be replaced freely.";

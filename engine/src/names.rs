@@ -74,3 +74,6 @@ pub fn guard_configuration() -> Address {
 
 /// `false` on a job whose changes are not to be rehearsed.
 pub const REHEARSE: &str = "kubectl-flink.dev/rehearse";
+
+/// On a job: the digest of the move to Flink 2 that a rehearsal has cleared.
+pub const CLEARED: &str = "kubectl-flink.dev/cleared";

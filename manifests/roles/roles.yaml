@@ -101,8 +101,8 @@ rules:
     resources: [secrets]
     verbs: [get, list, watch, create, update, patch, delete]
 ---
-# For rehearse and inspect alone, as in CI. Bind it with a RoleBinding in the jobs' namespace. The plugin only tries
-# its writes of jobs, but no role can tell a trial from a write.
+# For rehearse and inspect alone, as in CI. Bind it with a RoleBinding in the jobs' namespace. The plugin tries its
+# writes of jobs, and notes on a job that its move to Flink 2 is cleared.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

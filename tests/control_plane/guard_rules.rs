@@ -30,7 +30,24 @@ const EDITS: &str = r#"
   - {spec: {flinkConfiguration: {pipeline.max-parallelism: "128"}}}
   - {spec: {flinkConfiguration: {pipeline.max-parallelism: "256"}}}
   - {spec: {job: {parallelism: 4}}}
-- [flink-version-lowered, running, {}, {spec: {flinkVersion: v1_19}}, {spec: {flinkVersion: v2_0}}]
+- [flink-version-lowered, running, {}, {spec: {flinkVersion: v1_19}}, {spec: {image: b}}]
+- [flink-2-unrehearsed, running, {}, {spec: {flinkVersion: v2_0}}, {spec: {image: b}}]
+- [parallelism-above-max, running, {}, {spec: {job: {parallelism: 200}}}, {spec: {job: {parallelism: 128}}}]
+- - parallelism-above-max
+  - running
+  - {spec: {flinkConfiguration: {pipeline.max-parallelism: "120"}}}
+  - {spec: {job: {parallelism: 121}}}
+  - {spec: {job: {parallelism: 120}}}
+- - max-parallelism-changed
+  - running
+  - {}
+  - {spec: {flinkConfiguration: {pipeline.max-parallelism: "256"}}}
+  - {spec: {flinkConfiguration: {pipeline.max-parallelism: "-1"}}}
+- - state-dir-moved
+  - running
+  - {spec: {job: {upgradeMode: last-state}}}
+  - {spec: {flinkConfiguration: {state.checkpoints.dir: "file:/state/other"}}}
+  - {spec: {flinkConfiguration: {state.checkpoints.dir: "file:/state/checkpoints"}}}
 - - stale-redeploy
   - running
   - {spec: {job: {initialSavepointPath: "s3://a/1"}}}

@@ -11,14 +11,14 @@ use crate::rollout::{roll, running_image, with_image};
 use crate::stored_data::halted_after;
 use crate::{quickly, upgrade_to};
 
-fn both_families() -> [(Vec<Value>, Value); 2] {
+pub fn both_families() -> [(Vec<Value>, Value); 2] {
     [
         (apache("1.15.0"), job("counter")),
         (spotify("v0.5.9"), flink_cluster("counter")),
     ]
 }
 
-fn act(cluster: &Cluster, arguments: &[&str]) -> Outcome {
+pub fn act(cluster: &Cluster, arguments: &[&str]) -> Outcome {
     cluster.flink(&quickly(arguments))
 }
 
@@ -37,7 +37,7 @@ fn undo_never_rewinds_a_job_that_was_suspended() {
         let suspension = stage.stops().pop().unwrap();
         act(&cluster, &["rollout", "undo", "counter"])
             .exits(0)
-            .says(&format!("restored from {suspension}"));
+            .says(&format!("running from {suspension}"));
         assert_eq!(running_image(&cluster, &stage, &old), "flink:1.20.3");
         stage.assert_state_kept("counter");
     }

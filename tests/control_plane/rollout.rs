@@ -183,7 +183,7 @@ fn blue_green_pauses_promotes_aborts_and_undoes() {
     for bad in ["missing", "flaky"] {
         roll(&cluster, &with_image(&old, bad), &["--strategy=blue-green"])
             .exits(1)
-            .says("Removing the new colour");
+            .says("remove the new colour");
     }
     roll(
         &cluster,

@@ -137,6 +137,11 @@ fn apache_jobs_are_checked_on_a_volume_and_on_s3() {
             .exits(0)
             .says("one-way")
             .never_says("not checked");
+        assert_ne!(
+            node.get(&flink_tests::fixtures::address(&live))
+                .annotation(flink_engine::names::CLEARED),
+            ""
+        );
 
         timed(&node, &["inspect", "balance"])
             .exits(0)

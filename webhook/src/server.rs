@@ -1,5 +1,6 @@
 //! Listening, routing, limits and shutdown.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -7,10 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use axum::Router;
 use axum::body::{Body, Bytes, HttpBody};
-use axum::extract::{Request, State as Shared};
-use axum::http::{HeaderValue, Method, StatusCode, Version, header};
+use axum::extract::{Path, Request, State as Shared};
+use axum::http::{HeaderValue, StatusCode, Version, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::RustlsAcceptor;
 use flink_api::Api;
@@ -159,55 +160,68 @@ fn router(state: Arc<State>) -> Router {
             state.metrics.text(),
         )
     };
-    Router::new()
+    let reviews = [
+        ("/convert", Review::Convert),
+        ("/convert/{*rest}", Review::Convert),
+        ("/compatibility", Review::Compatibility),
+        ("/validate", Review::Validate),
+        ("/mutate", Review::Mutate),
+        ("/mutate/{*rest}", Review::Mutate),
+    ];
+    let mut router = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
-        .route("/metrics", get(metrics))
-        .fallback(review)
-        .with_state(state)
+        .route("/metrics", get(metrics));
+    for (path, kind) in reviews {
+        let handler = post(move |state, place, request| review(kind, state, place, request));
+        router = router
+            .route(path, handler.clone())
+            .route(&format!("/{{secret}}{path}"), handler);
+    }
+    router.with_state(state)
 }
 
-async fn review(Shared(state): Shared<Arc<State>>, request: Request) -> Response {
+/// What the server is asked for.
+#[derive(Clone, Copy)]
+enum Review {
+    Convert,
+    Compatibility,
+    Validate,
+    Mutate,
+}
+
+/// `place` has the `secret` by which the API server proves who it is, and the `rest` of the path.
+async fn review(
+    kind: Review,
+    Shared(state): Shared<Arc<State>>,
+    Path(place): Path<HashMap<String, String>>,
+    request: Request,
+) -> Response {
     let started = Instant::now();
     let (parts, body) = request.into_parts();
-    let segments: Vec<_> = parts.uri.path().split('/').skip(1).collect();
-    let is_endpoint =
-        |name: &&str| ["convert", "validate", "mutate", "compatibility"].contains(name);
-    let (prefix, segments) =
-        segments.split_at(segments.iter().take(2).position(is_endpoint).unwrap_or(0));
-    let audience = audience(
-        &state,
-        &prefix.iter().map(|it| format!("/{it}")).collect::<String>(),
-    )
-    .await;
-    let may_look_up = audience.is_some();
-    let (endpoint, limit, room) = match segments {
-        _ if !prefix.is_empty() && !may_look_up => return StatusCode::NOT_FOUND.into_response(),
-        ["convert", ..] => ("convert", 128 * MIB, &LARGE_BODIES),
-        ["compatibility"] => ("compatibility", 32 * MIB, &LARGE_BODIES),
-        ["validate"] => (
-            "validate",
-            8 * MIB,
-            if may_look_up {
-                &LARGE_ADMISSIONS
-            } else {
-                &LARGE_BODIES
-            },
-        ),
-        ["mutate"] | ["mutate", _, _] => (
-            "mutate",
-            8 * MIB,
-            if may_look_up {
-                &LARGE_ADMISSIONS
-            } else {
-                &LARGE_BODIES
-            },
-        ),
-        _ => return StatusCode::NOT_FOUND.into_response(),
-    };
-    if parts.method != Method::POST {
-        return StatusCode::METHOD_NOT_ALLOWED.into_response();
+    let prefix = place
+        .get("secret")
+        .map(|secret| format!("/{secret}"))
+        .unwrap_or_default();
+    let audience = audience(&state, &prefix).await;
+    if !prefix.is_empty() && audience.is_none() {
+        return StatusCode::NOT_FOUND.into_response();
     }
+    let for_admissions = if audience.is_some() {
+        &LARGE_ADMISSIONS
+    } else {
+        &LARGE_BODIES
+    };
+    let (endpoint, limit, room) = match kind {
+        Review::Convert => ("convert", 128 * MIB, &LARGE_BODIES),
+        Review::Compatibility => ("compatibility", 32 * MIB, &LARGE_BODIES),
+        Review::Validate => ("validate", 8 * MIB, for_admissions),
+        Review::Mutate => ("mutate", 8 * MIB, for_admissions),
+    };
+    let rest: Vec<_> = place
+        .get("rest")
+        .map(|rest| rest.split('/').collect())
+        .unwrap_or_default();
     let reply = async {
         let too_slow = |_| {
             Refusal(
@@ -218,11 +232,11 @@ async fn review(Shared(state): Shared<Arc<State>>, request: Request) -> Response
         let (body, _room) = tokio::time::timeout(BODY_TIMEOUT, read(body, limit, room))
             .await
             .map_err(too_slow)??;
-        match endpoint {
-            "convert" => conversion::convert(&state, body, &segments[1..]).await,
-            "compatibility" => compatibility::judge(&state, body).await,
-            "validate" => admission::validate(&state, body, audience).await,
-            _ => admission::mutate(&state, body, audience, &segments[1..]).await,
+        match kind {
+            Review::Convert => conversion::convert(&state, body, &rest).await,
+            Review::Compatibility => compatibility::judge(&state, body).await,
+            Review::Validate => admission::validate(&state, body, audience).await,
+            Review::Mutate => admission::mutate(&state, body, audience, &rest).await,
         }
     };
     let reply = reply.await;

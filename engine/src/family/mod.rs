@@ -40,6 +40,7 @@ pub use self::operator::{Operator, Watch};
 pub use self::release::{Release, Span};
 pub use self::side::Side;
 pub(crate) use self::state_loss::keeps_savepoints;
+pub use self::state_loss::move_to_flink_2;
 pub use self::table::Kind;
 use self::table::Table;
 pub use self::ticket::Ticket;

@@ -6,10 +6,28 @@ use super::edit::flink_version;
 use super::settings::{CHECKPOINT_DIR, HA_DIR, HA_TYPE, SAVEPOINT_DIR, Settings};
 use super::{Behaviour, Family, View};
 use crate::catalogue::*;
-use crate::object::Object;
+use crate::names;
+use crate::object::{Object, digest};
 use crate::report::Finding;
 
 const SAVEPOINTS: &str = "savepoints";
+const MAX_PARALLELISM: &str = "pipeline.max-parallelism";
+
+/// Flink's default, -1, sets none.
+fn max_parallelism(view: &View<'_>) -> Option<u64> {
+    view.config(&[MAX_PARALLELISM])?.trim().parse().ok()
+}
+
+fn version_of(object: &Value) -> Option<(u32, u32)> {
+    flink_version(object.text(&["spec", "flinkVersion"]))
+}
+
+/// If an edit takes a job from Flink 1 to Flink 2: the digest by which a rehearsal clears that.
+pub fn move_to_flink_2(old: &Value, new: &Value) -> Option<String> {
+    let crosses = version_of(old)?.0 < 2 && version_of(new)?.0 >= 2;
+    let images = [old, new].map(|object| &object["spec"]["image"]);
+    crosses.then(|| digest(&json!([old.uid(), images, View::new(new).flat()])))
+}
 
 /// What no savepoint survives, and what makes Flink drop parts of one.
 pub(super) fn unrestorable(old: &View<'_>, new: &View<'_>) -> Vec<Finding> {
@@ -18,20 +36,36 @@ pub(super) fn unrestorable(old: &View<'_>, new: &View<'_>) -> Vec<Finding> {
     let parallelism = old.job()["parallelism"].as_u64().unwrap_or(1).min(1 << 15);
     let derived = (parallelism + parallelism / 2)
         .next_power_of_two()
-        .clamp(128, 1 << 15)
-        .to_string();
-    let key = ["pipeline.max-parallelism"];
-    if new
-        .config(&key)
-        .is_some_and(|is| is != old.config(&key).unwrap_or(&derived))
-    {
+        .clamp(128, 1 << 15);
+    let maximum = max_parallelism(old).unwrap_or(derived);
+    let raised = new.job()["parallelism"]
+        .as_u64()
+        .filter(|is| *is > parallelism);
+    if raised.is_some_and(|is| is > maximum) {
+        let consequence =
+            format!("is above {maximum}, the maximum under which Flink restores the job's state");
+        findings.push(at(
+            &PARALLELISM_ABOVE_MAX,
+            ".spec.job.parallelism",
+            consequence,
+        ));
+    }
+    if max_parallelism(new).is_some_and(|is| is != maximum) {
         findings.push(at(
             &MAX_PARALLELISM_CHANGED,
-            key[0],
+            MAX_PARALLELISM,
             "changes, and Flink can't restore keyed state under another value",
         ));
     }
-    let version = |view: &View<'_>| flink_version(view.object.text(&["spec", "flinkVersion"]));
+    let is_cleared = |digest: String| old.object.annotation(names::CLEARED) == digest;
+    if move_to_flink_2(old.object, new.object).is_some_and(|digest| !is_cleared(digest)) {
+        findings.push(at(
+            &FLINK_2_UNREHEARSED,
+            ".spec.flinkVersion",
+            "goes to Flink 2, which misreads Kryo state with no error and has no way back",
+        ));
+    }
+    let version = |view: &View<'_>| version_of(view.object);
     if version(new).is_some() && version(new) < version(old) {
         findings.push(at(
             &FLINK_VERSION_LOWERED,
@@ -53,7 +87,7 @@ pub(super) fn unrestorable(old: &View<'_>, new: &View<'_>) -> Vec<Finding> {
 pub(super) fn moved_directories(old: &View<'_>, new: &View<'_>) -> Vec<Finding> {
     let value = |view: &View<'_>, keys: &[&str]| {
         view.config(keys)
-            .map(|it| it.trim_end_matches('/').to_owned())
+            .map(|it| it.trim_end_matches('/').replacen("file:///", "file:/", 1))
     };
     let is_moved = |keys: &&[&str; 2]| match **keys {
         HA_TYPE => old.has_ha() && !new.has_ha(),
@@ -186,4 +220,24 @@ pub(crate) fn keeps_savepoints(
 ) -> bool {
     let [old, new] = [old, new].map(|object| View::over(object, inherited));
     !lost_directories(family.behaviour(), &old, &new).contains(&SAVEPOINTS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rehearsal_clears_only_the_move_that_it_has_seen() {
+        let spec = |version, image| json!({"spec": {"flinkVersion": version, "image": image}});
+        let (mut old, new) = (spec("v1_20", "a"), spec("v2_0", "b"));
+        let is_denied =
+            |old: &Value, new: &Value| !unrestorable(&View::new(old), &View::new(new)).is_empty();
+        assert!(is_denied(&old, &new));
+        old["metadata"] = json!({"annotations": {names::CLEARED: move_to_flink_2(&old, &new)}});
+        assert!(!is_denied(&old, &new));
+        assert!(is_denied(&old, &spec("v2_0", "c")));
+        let mut configured = new.clone();
+        configured["spec"]["flinkConfiguration"] = json!({"state.backend": "filesystem"});
+        assert!(is_denied(&old, &configured));
+    }
 }

@@ -65,7 +65,7 @@ impl<'a> View<'a> {
         &self.object["spec"]["job"]
     }
 
-    fn flat(&self) -> &Flat {
+    pub(super) fn flat(&self) -> &Flat {
         self.config.get_or_init(|| {
             let spec = self.object.at(&["spec"]);
             let fields = Family::ALL.map(|family| family.table().configuration_field);

@@ -279,7 +279,12 @@ impl Executor<'_> {
         if aftermath != Aftermath::GoesBack {
             return Err(failure.then(&after_failure(plan, &journal.head())));
         }
-        ui::report(failure);
+        // What it advises is for a job that stays down.
+        ui::report(if plan.change.is_some() {
+            failure.next("")
+        } else {
+            failure
+        });
         let failure = self.go_back(lock, &journal.head(), plan).await?;
         result["state"] = serde_json::json!(RunState::RolledBack);
         output::set_result(result);

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use flink_api::Api;
-use flink_engine::family::Job;
+use flink_engine::catalogue::FLINK_2_UNREHEARSED;
+use flink_engine::family::{Job, move_to_flink_2};
+use flink_engine::guard::OVERRIDE;
+use flink_engine::names;
 use flink_engine::object::{Object, set};
 use flink_engine::report::{Finding, Report, Severity, WayBack};
 use flink_engine::state::rules;
@@ -57,9 +60,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     let activity = ui::Activity::start(&format!("rehearsing {}", job.id()));
     let (admitted, mut findings) = admit(&api, &job, &live, &manifest).await?;
     let mut savepoint = args.savepoint;
-    if let Some(new) = admitted {
+    if let Some(new) = &admitted {
         let path = savepoint.as_deref();
-        let checks = rehearsal::run(&api, &job, &live, &new, path, args.timeout);
+        let checks = rehearsal::run(&api, &job, &live, new, path, args.timeout);
         let rehearsed = rehearsal::until_interrupted(&api, &job, checks).await?;
         findings.extend(rehearsed.findings);
         savepoint = rehearsed.savepoint;
@@ -68,6 +71,19 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
 
     let report = Report::new(findings, WayBack::default(), &waivers);
     let outcome = Outcome::of(&report.findings);
+    let cleared = admitted.and_then(|new| move_to_flink_2(&live, &new));
+    if let Some(digest) = cleared.filter(|_| outcome == Outcome::Passed) {
+        api.update(&job.address, |now| {
+            let mut marked = now?.clone();
+            set(
+                &mut marked,
+                &["metadata", "annotations", names::CLEARED],
+                digest.as_str(),
+            );
+            Some(marked)
+        })
+        .await?;
+    }
     let data = json!({
         "kind": job.kind,
         "namespace": job.address.namespace,
@@ -174,6 +190,15 @@ async fn admit(
         let annotations = json!({"annotations": manifest["metadata"]["annotations"].as_object().cloned().unwrap_or_default()});
         json_patch::merge(&mut edited["metadata"], &annotations);
         set(&mut edited, &["spec"], manifest["spec"].clone());
+        // What the guard leaves to a rehearsal is not held against this one.
+        let own = FLINK_2_UNREHEARSED.name;
+        if edited.annotation(OVERRIDE).is_empty() {
+            set(
+                &mut edited,
+                &["metadata", "annotations", OVERRIDE],
+                format!("{own}: rehearsal"),
+            );
+        }
         Some(edited)
     };
     let refusal = match trying.update(&job.address, edit).await {

@@ -95,7 +95,7 @@ pub async fn current_savepoint(api: &Api, job: &Job, patience: Duration) -> Resu
         .clone()
         .and_then(|saved| saved.savepoint);
     if let Some(path) = &path {
-        ui::note(&format!("{}: saved to {path}", job.id()));
+        ui::note(&format!("  {}: saved to {path}", job.id()));
     }
     Ok(path)
 }

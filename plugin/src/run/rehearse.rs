@@ -34,9 +34,7 @@ impl Driver<'_> {
             rehearsal::run(self.api, &job, &live, &new, named, self.pace.timeout).await?;
         let findings = rehearsed.findings.into_iter().map(blocking_loss).collect();
         let report = Report::new(findings, WayBack::default(), &change.waivers);
-        for line in render::findings::render(&report.findings, Format::Wide).lines() {
-            ui::note(line);
-        }
+        ui::eprint(&render::findings::render(&report.findings, Format::Wide));
         if report.safe {
             return Ok(());
         }

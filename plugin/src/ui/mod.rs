@@ -145,7 +145,8 @@ pub fn manifests(objects: &[serde_json::Value]) -> String {
     objects.iter().map(yaml).collect::<Vec<_>>().join("---\n")
 }
 
-fn eprint(text: &str) {
+/// Prints text that is rendered already, beside the result.
+pub fn eprint(text: &str) {
     let _ = LIVE.suspend(|| anstream::stderr().write_all(text.as_bytes()));
 }
 

@@ -1,5 +1,7 @@
 //! Plans the change of one job: a rollout, its undo, or a restore.
 
+mod guarding;
+
 use serde_json::{Value, json};
 
 use super::change::other_colour;
@@ -7,16 +9,15 @@ use super::{Change, Earlier, Mode, Plan, Rewind, Step, Strategy};
 use crate::address::Address;
 use crate::family::look::{Look, Memory, Phase};
 use crate::family::settings::{BACKEND, CLAIM_MODE, Settings};
-use crate::family::{Family, Job, Role, SavepointFormat, State, Terms, View, keeps_savepoints};
+use crate::family::{Family, Job, Role, SavepointFormat, State, Terms, View, move_to_flink_2};
 use crate::gitops::Owner;
-use crate::guard::{self, Request};
 use crate::notes::Origin;
 use crate::object::{Object, set};
 use crate::observe::{Fault, Observation, Until};
 use crate::ownership::{Installers, as_manifest};
 use crate::report::rules::{error, warning};
 use crate::report::{Finding, Rule};
-use crate::rules::Rules;
+use crate::state::flink2;
 use crate::{catalogue, names};
 
 const CANNOT: Rule = error("cannot-roll-out", "Remove the cause, then plan again.");
@@ -343,6 +344,9 @@ impl Draft<'_> {
 
     fn check_restart(&mut self, job: &Job, may_be_stopped: bool) {
         self.guard(&job.settings);
+        if job.stateful && move_to_flink_2(&self.change.live, &self.new).is_some() {
+            self.findings.push(flink2::one_way(None));
+        }
         match &job.state {
             State::Running if job.stateful && !job.can_savepoint => {
                 self.refuse("it has state and no savepoint directory")
@@ -444,36 +448,6 @@ impl Draft<'_> {
             Some(Step::Retire),
         ];
         Ok(steps.into_iter().flatten().collect())
-    }
-
-    /// The guard lets a run's writes pass, so what a rollout can't carry either is refused here.
-    fn guard(&mut self, settings: &Settings) {
-        use catalogue::*;
-        let request = Request {
-            operation: "UPDATE".to_owned(),
-            old_object: self.change.live.clone(),
-            object: self.new.clone(),
-            ..Request::default()
-        };
-        let is_ours_to_restart = self.change.parent_spec().is_none();
-        let carried = [
-            &STATE_DIR_MOVED,
-            &TEMPLATE_FIXED,
-            &CLAIMS_DELETED,
-            &EDIT_REWINDS,
-            &SCALE_WITH_CHANGES,
-            &COLOUR_RETIRED,
-        ];
-        let keeps_savepoints =
-            keeps_savepoints(self.change.family, &self.change.live, &self.new, settings);
-        let is_carried = |finding: &Finding| {
-            carried.iter().any(|rule| finding.is(rule))
-                || (keeps_savepoints && finding.is(&STATE_VOLUME_CHANGED))
-        };
-        let mut findings = guard::review(&request, &Rules::default(), &[], settings);
-        findings.retain(|finding| !(is_ours_to_restart && is_carried(finding)));
-        findings.retain(|finding| !request.overrides().contains(&finding.rule.as_str()));
-        self.findings.extend(findings);
     }
 }
 

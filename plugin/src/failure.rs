@@ -170,10 +170,7 @@ impl From<flink_api::Error> for Failure {
                 Exit::CouldNotRun,
                 "Try again; if it stays, look at the API server and its webhooks.",
             ),
-            Cause::Denied(..) => (
-                Exit::Refused,
-                "Your rights are not the cause: meet the rule of that webhook or policy, or ask its owner.",
-            ),
+            Cause::Denied(..) => (Exit::Refused, flink_engine::observe::AFTER_DENIAL),
             Cause::Refused(..) | Cause::Expired(_) => (Exit::Refused, ""),
         };
         let gravity = match exit {

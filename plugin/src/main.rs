@@ -7,7 +7,9 @@ mod args;
 mod cli;
 mod cluster;
 mod commands;
+mod completion;
 mod connection;
+mod dispatch;
 mod failure;
 mod helm;
 mod input;
@@ -34,11 +36,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[tokio::main(worker_threads = 1)]
 async fn main() -> ExitCode {
     let mut words = std::env::args_os().skip(1);
-    if words
-        .next()
-        .is_some_and(|word| word == commands::completion::HOOK)
-    {
-        commands::completion::answer(words.collect()).await;
+    if words.next().is_some_and(|word| word == completion::HOOK) {
+        completion::answer(words.collect()).await;
         return ExitCode::SUCCESS;
     }
     let cli = cli::Cli::parse();
@@ -46,6 +45,6 @@ async fn main() -> ExitCode {
     if cli.reveal {
         ui::reveal_secrets();
     }
-    let outcome = commands::run(cli.command, &cli.connection).await;
+    let outcome = dispatch::run(cli.command, &cli.connection).await;
     output::end(outcome.and_then(|exit| cli.connection.check_warnings().map(|()| exit))).into()
 }

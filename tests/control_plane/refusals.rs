@@ -95,7 +95,7 @@ fn what_cannot_run_says_why_and_writes_nothing() {
     webhook.process = None;
     fails(
         upgrade(&[]),
-        "installed but does not answer",
+        "the webhook does not answer",
         "kubectl flink uninstall",
     );
     assert_eq!(cluster.versions(), before);

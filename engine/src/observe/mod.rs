@@ -15,6 +15,10 @@ pub use self::action::{Action, Edit, Removal, Reply};
 use crate::address::Address;
 use crate::object::Object;
 
+/// The advice for a write that a webhook or a policy has denied.
+pub const AFTER_DENIAL: &str =
+    "Your rights are not the cause: meet the rule of that webhook or policy, or ask its owner.";
+
 /// Milliseconds, of a duration or since 1970.
 pub type Millis = i64;
 

@@ -6,9 +6,9 @@ use super::{NEW, OLD, Run, change, start, stop};
 use crate::disclosure::without_secrets;
 use crate::family::look::{Look, Memory, Phase, Timer, timed_out};
 use crate::family::{Job, Role, Terms};
-use crate::notes::{Note, Notes};
+use crate::notes::{Event, Note, Notes, Proof};
 use crate::object::Object;
-use crate::observe::{Action, Fault, Millis, Next, Observation, Reply, Until};
+use crate::observe::{AFTER_DENIAL, Action, Fault, Millis, Next, Observation, Reply, Until};
 use crate::plan::Plan;
 
 /// How long writes may go on being overtaken by others', beyond the patience.
@@ -160,7 +160,7 @@ impl<'a> Pursuit<'a> {
                 .denial()
                 .filter(|_| actions.iter().any(is_admitted))
             {
-                Some(cause) => Fault::failed(cause),
+                Some(cause) => Fault::failed(cause).advising(AFTER_DENIAL),
                 None if waited >= limit + CONTENTION && self.memory.is_overtaken => {
                     Fault::held("others keep writing it")
                 }
@@ -193,7 +193,11 @@ impl<'a> Pursuit<'a> {
             } => stop::saved(&mut look, notes, directory.as_deref(), *may_edit),
             Goal::Stopped | Goal::Suspended if is_session_cluster => Ok(()),
             Goal::Running | Goal::Restarted if is_session_cluster => {
-                look.family().restart_session_cluster(&mut look)
+                if notes.restored.is_some() {
+                    return Ok(());
+                }
+                look.family().restart_session_cluster(&mut look)?;
+                record(Note::Restored(Event::new(None, Proof::Flink, seen.now)))
             }
             Goal::Stopped | Goal::Suspended => stop::stopped(&mut look, known).map(drop),
             Goal::Restarted if notes.stopped.is_none() => stop::stopped(&mut look, known).map(drop),

@@ -151,7 +151,7 @@ impl Scene {
         self.world.claim_running(&address, Some(&image), &what);
     }
 
-    fn plan(&mut self, live: &Value, wish: &Wish) -> Result<Plan, Fault> {
+    pub fn plan(&mut self, live: &Value, wish: &Wish) -> Result<Plan, Fault> {
         let job = Job::of(live);
         self.decide(|seen| {
             rollout::plan(

@@ -8,6 +8,7 @@
 mod commands;
 mod flink;
 mod operators;
+mod plans;
 mod process;
 mod schedule;
 mod truth;

@@ -57,7 +57,7 @@ fn manifest(seed: u64) -> Value {
     }
 }
 
-fn with_image(mut object: Value, image: &str) -> Value {
+pub fn with_image(mut object: Value, image: &str) -> Value {
     let keys: &[&str] = match object.kind() {
         "FlinkCluster" => &["spec", "image", "name"],
         "FlinkDeployment" => &["spec", "image"],
@@ -67,8 +67,8 @@ fn with_image(mut object: Value, image: &str) -> Value {
     object
 }
 
-/// Plays the story of `seed`. Returns the kinds of plan that succeeded, or the promise that was broken.
-pub fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<u32, String> {
+/// A job that has run for a day. The last digit of `seed` tells its kind.
+pub fn running_job(seed: u64, sabotage: Option<Sabotage>) -> Scene {
     let mut scene = Scene {
         world: World::new(seed),
         journals: Vec::new(),
@@ -83,6 +83,12 @@ pub fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<u32, String> {
     scene.world.create(operator_at("operator-0"), Actor::Person);
     scene.world.create(scene.manifest.clone(), Actor::Person);
     scene.wait(DAY);
+    scene
+}
+
+/// Plays the story of `seed`. Returns the kinds of plan that succeeded, or the promise that was broken.
+pub fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<u32, String> {
+    let mut scene = running_job(seed, sabotage);
     // Where only kills and lost replies happen, a good change must get through by repeating it.
     let is_calm = scene.world.chance(15);
     scene.world.is_faulty = !is_calm && scene.world.chance(50);
@@ -108,7 +114,7 @@ pub fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<u32, String> {
 
 impl Scene {
     /// Lets the operators come to rest, and then much time pass.
-    fn wait(&mut self, time: i64) {
+    pub fn wait(&mut self, time: i64) {
         for _ in 0..5 {
             self.world.now += 1500;
             self.world.run_flink();

@@ -306,7 +306,8 @@ impl Draft<'_> {
         let look = Look::new(self.seen, terms, &mut memory, job, &live)?;
         // An operator may call a job running that Flink keeps restarting.
         let runs = job.state == State::Running && look.runs()?;
-        self.has_failed = !runs && job.state != State::Stopped;
+        let must_run = matches!(wish.state, WishedState::Running);
+        self.has_failed = !must_run && !runs && job.state != State::Stopped;
         let earlier = match &wish.state {
             WishedState::Named(path) => {
                 return Ok(self.rewind(path, runs && job.stateful && job.can_savepoint));
@@ -314,7 +315,6 @@ impl Draft<'_> {
             WishedState::Newest(earlier) => earlier.as_ref(),
             WishedState::Running => None,
         };
-        let must_run = matches!(wish.state, WishedState::Running);
         let is_stopped =
             !must_run && job.state == State::Stopped && matches!(look.phase()?, Phase::Stopped(_));
         if !runs && !is_stopped && !must_run {

@@ -13,7 +13,7 @@ use crate::ui;
 /// The first argument with which the shim calls us.
 pub const HOOK: &str = "__complete";
 /// kubectl runs `kubectl_complete-flink` from PATH.
-pub const SHIM: &str = include_str!("../../kubectl_complete-flink");
+pub const SHIM: &str = include_str!("../kubectl_complete-flink");
 
 /// Prints a candidate on each line for the last of `words`, then whether the shell should offer files.
 pub async fn answer(mut words: Vec<OsString>) {

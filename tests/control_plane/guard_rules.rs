@@ -48,6 +48,27 @@ const EDITS: &str = r#"
   - {spec: {job: {upgradeMode: last-state}}}
   - {spec: {flinkConfiguration: {state.checkpoints.dir: "file:/state/other"}}}
   - {spec: {flinkConfiguration: {state.checkpoints.dir: "file:/state/checkpoints"}}}
+- - state-dir-moved
+  - running
+  - {spec: {job: {upgradeMode: last-state}, flinkConfiguration: {high-availability.type: kubernetes}}}
+  - {spec: {flinkConfiguration: {high-availability.type: zookeeper}}}
+  - {spec: {flinkConfiguration: {high-availability.type: KUBERNETES}}}
+- - state-dir-moved
+  - running
+  - &zookeeper {spec: {job: {upgradeMode: last-state}, flinkConfiguration: {high-availability.type: zookeeper, high-availability.zookeeper.quorum: "a,b"}}}
+  - {spec: {flinkConfiguration: {high-availability.zookeeper.quorum: "c,d"}}}
+  - {spec: {flinkConfiguration: {high-availability.zookeeper.quorum: "b,c"}}}
+- - state-dir-moved
+  - running
+  - *zookeeper
+  - {spec: {flinkConfiguration: {high-availability.zookeeper.path.root: /other}}}
+  - {spec: {flinkConfiguration: {high-availability.zookeeper.path.root: /flink}}}
+- - state-may-be-skipped
+  - running
+  - {}
+  - {spec: {flinkConfiguration: {execution.savepoint.ignore-unclaimed-state: "true"}}}
+  - {spec: {flinkConfiguration: {execution.savepoint.ignore-unclaimed-state: "false"}}}
+- [flink-version-lowered, never-deployed, {}, {spec: {flinkVersion: v1_17}}, {spec: {flinkVersion: v1_18}}]
 - - stale-redeploy
   - running
   - {spec: {job: {initialSavepointPath: "s3://a/1"}}}
@@ -157,7 +178,12 @@ impl Guarded {
         self.cluster.store(&match kind {
             "running" => running(&job(name)),
             "stopped" => reconciled(&patched(&job(name), patch.clone()), "FINISHED", None),
-            "session-job" => running(&session_job),
+            "never-deployed" => {
+ let stable = json!({"spec": patched(&job(name), json!({"spec": {"flinkVersion": "v1_18"}}))["spec"]});
+ let record = json!({"status": {"reconciliationStatus": {"lastStableSpec": stable.to_string()}}});
+ patched(&reconciled(&job(name), "RECONCILING", None), record)
+}
+"session-job" => running(&session_job),
             "session" => {
                 self.cluster.store(&running(&session_job));
                 running(&session)
@@ -352,4 +378,29 @@ fn each_rule_finds_one_write_and_admits_another() {
         .filter(|name| !guarded.shown.contains(*name))
         .collect();
     assert_eq!(unshown, ELSEWHERE.into());
+}
+
+#[test]
+fn scaling_is_judged_as_the_edit_that_it_is() {
+    let cluster = Cluster::bare();
+    let mut crds = fixtures::apache_crds("1.15.0");
+    let scale = json!({"specReplicasPath": ".spec.taskManager.replicas", "statusReplicasPath": ".status.taskManager.replicas"});
+    crds[0]["spec"]["versions"][0]["subresources"]["scale"] = scale;
+    cluster.install(&crds);
+    let _webhook = Webhook::install(&cluster, &[]);
+    let [mut host, guest] = fixtures::session("host", "guest");
+    host["spec"]["taskManager"]["replicas"] = 1.into();
+    cluster.store(&reconciled(&host, "RUNNING", None));
+    let scale =
+        |replicas| cluster.kubectl(&["scale", "flinkdeployment/host", "--replicas", replicas]);
+    scale("2").exits(0);
+    cluster.store(&reconciled(&guest, "RUNNING", None));
+    scale("3")
+        .exits(1)
+        .says("[session-restarted]")
+        .says("default/guest");
+    assert_eq!(
+        cluster.get(&address(&host))["spec"]["taskManager"]["replicas"],
+        2
+    );
 }

@@ -74,7 +74,16 @@ pub async fn validate(
     audience: Option<Audience>,
 ) -> Result<Reply, Refusal> {
     let (rules, api) = (state.rules.get(), lookups(state, audience));
-    let request = Arc::new(state.read(body, Request::parse).await?);
+    let mut request = state.read(body, Request::parse).await?;
+    if let Some(address) = request.scaled() {
+        match scaled_job(api.as_ref(), &address, &request).await {
+            Ok(job) => request = request.as_edit_of(job),
+            Err(unseen) => {
+                return Ok(decide(state, &request, api.as_ref(), vec![unseen], None).await);
+            }
+        }
+    }
+    let request = Arc::new(request);
     if is_crd(request.subject()) {
         let is_guarded = rules.guards(request.subject().name()) && !request.old_object.is_null();
         let is_ours = exemptions::is_run(&request, api.as_ref()).await;
@@ -114,6 +123,27 @@ pub async fn validate(
         pin_later(api, templates::waiting_for_pin(&request, &rules, &facts));
     }
     Ok(reply)
+}
+
+/// The job at `address`, which a review of its `/scale` does not hold.
+async fn scaled_job(
+    api: Option<&Api>,
+    address: &Address,
+    request: &Request,
+) -> Result<Value, Finding> {
+    let unseen = Finding::new(
+        &catalogue::NOT_LOOKED_UP,
+        "the job that is scaled could not be read",
+    );
+    let Some(api) = api else { return Err(unseen) };
+    let job = api.get(address).await.ok().flatten();
+    // Only someone who can see a job knows its UID.
+    job.filter(|job| job.uid() == request.object.uid())
+        .ok_or(Finding {
+            severity: Severity::Error,
+            fix: "Try again.".to_owned(),
+            ..unseen
+        })
 }
 
 async fn with_defaults(api: Option<&Api>, object: &Value) -> Option<Job> {

@@ -11,6 +11,19 @@ use crate::object::{Object, digest};
 use crate::report::Finding;
 
 const SAVEPOINTS: &str = "savepoints";
+const IGNORE_UNCLAIMED: [&str; 2] = [
+    "execution.state-recovery.ignore-unclaimed-state",
+    "execution.savepoint.ignore-unclaimed-state",
+];
+const ZOOKEEPER_QUORUM: [&str; 2] = [
+    "high-availability.zookeeper.quorum",
+    "recovery.zookeeper.quorum",
+];
+const ZOOKEEPER_ROOT: [&str; 2] = [
+    "high-availability.zookeeper.path.root",
+    "recovery.zookeeper.path.root",
+];
+
 const MAX_PARALLELISM: &str = "pipeline.max-parallelism";
 
 /// Flink's default, -1, sets none.
@@ -73,7 +86,10 @@ pub(super) fn unrestorable(old: &View<'_>, new: &View<'_>) -> Vec<Finding> {
             "is lowered, and an older Flink can't be relied on to read the job's state",
         ));
     }
-    if new.job()["allowNonRestoredState"] == true && old.job()["allowNonRestoredState"] != true {
+    let may_skip = |view: &View<'_>| {
+        view.job()["allowNonRestoredState"] == true || view.config_is(&IGNORE_UNCLAIMED, "true")
+    };
+    if may_skip(new) && !may_skip(old) {
         findings.push(at(
             &STATE_MAY_BE_SKIPPED,
             ".spec.job.allowNonRestoredState",
@@ -89,13 +105,36 @@ pub(super) fn moved_directories(old: &View<'_>, new: &View<'_>) -> Vec<Finding> 
         view.config(keys)
             .map(|it| it.trim_end_matches('/').replacen("file:///", "file:/", 1))
     };
+    let uses_zookeeper = |view: &View<'_>| {
+        view.config(&HA_TYPE)
+            .is_some_and(|kind| kind.to_lowercase().contains("zookeeper"))
+    };
     let is_moved = |keys: &&[&str; 2]| match **keys {
-        HA_TYPE => old.has_ha() && !new.has_ha(),
+        HA_TYPE => old.has_ha() && (!new.has_ha() || uses_zookeeper(old) != uses_zookeeper(new)),
+        // An ensemble that keeps a member is the same one.
+        ZOOKEEPER_QUORUM => {
+            let members = |view| value(view, &keys[..]).unwrap_or_default();
+            let (was, is) = (members(old), members(new));
+            uses_zookeeper(old)
+                && !was
+                    .split(',')
+                    .any(|member| is.split(',').any(|kept| kept.trim() == member.trim()))
+        }
+        ZOOKEEPER_ROOT => {
+            let root = |view| value(view, &keys[..]).unwrap_or("/flink".to_owned());
+            uses_zookeeper(old) && root(old) != root(new)
+        }
         _ => value(old, &keys[..]).is_some() && value(old, &keys[..]) != value(new, &keys[..]),
     };
-    let moved = [&HA_TYPE, &HA_DIR, &CHECKPOINT_DIR]
-        .into_iter()
-        .filter(is_moved);
+    let moved = [
+        &HA_TYPE,
+        &HA_DIR,
+        &CHECKPOINT_DIR,
+        &ZOOKEEPER_QUORUM,
+        &ZOOKEEPER_ROOT,
+    ]
+    .into_iter()
+    .filter(is_moved);
     let name = |keys: &[&'static str; 2]| {
         keys.iter()
             .copied()

@@ -159,6 +159,18 @@ impl Endpoint {
             };
             Family::ALL.map(of).to_vec()
         };
+        let scales = Family::ALL.map(|family| {
+            let plurals: Vec<_> = family
+                .plurals()
+                .map(|plural| format!("{plural}/scale"))
+                .collect();
+            rule(
+                family.group(),
+                &Vec::from_iter(plurals.iter().map(String::as_str)),
+                &["UPDATE"],
+            )
+        });
+
         let tables = Family::ALL.map(Family::table);
         let snapshots = tables
             .iter()
@@ -203,6 +215,7 @@ impl Endpoint {
                     stays_canary()
                 ),
             ),
+            hook("scales", scales.to_vec(), "object.spec != oldObject.spec"),
             hook(
                 "protected",
                 jobs("DELETE"),

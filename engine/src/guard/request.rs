@@ -6,7 +6,9 @@ use serde::de::Error as _;
 use serde_json::Value;
 
 use super::OVERRIDE;
-use crate::object::Object;
+use crate::address::Address;
+use crate::family::Family;
+use crate::object::{Object, set};
 use crate::{catalogue, names};
 /// The parts of an AdmissionReview's request that matter.
 #[derive(Debug, Default, Deserialize)]
@@ -55,6 +57,32 @@ impl Request {
             &self.old_object
         } else {
             &self.object
+        }
+    }
+
+    /// The job whose `/scale` it writes, if it does.
+    pub fn scaled(&self) -> Option<Address> {
+        let [group, version, plural] =
+            ["group", "version", "resource"].map(|key| self.resource.text(&[key]));
+        let jobs = Address::new(&format!("{group}/{version}"), plural);
+        let is_of_job =
+            self.sub_resource.as_deref() == Some("scale") && Family::of_group(group).is_some();
+        is_of_job.then(|| {
+            jobs.within(self.object.namespace())
+                .named(self.object.name())
+        })
+    }
+
+    /// A write of `/scale` as the edit of `job` that it is. Both families scale the TaskManagers.
+    pub fn as_edit_of(self, job: Value) -> Self {
+        let replicas = self.object["spec"]["replicas"].as_u64().unwrap_or(0);
+        let mut scaled = job.clone();
+        set(&mut scaled, &["spec", "taskManager", "replicas"], replicas);
+        Self {
+            old_object: job,
+            object: scaled,
+            sub_resource: None,
+            ..self
         }
     }
 

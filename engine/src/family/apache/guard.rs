@@ -8,9 +8,7 @@ use crate::address::Address;
 use crate::catalogue::*;
 use crate::family::edit::Class;
 use crate::family::settings::Settings;
-use crate::family::state_loss::{
-    Storage, {self as state},
-};
+use crate::family::state_loss::{self as state, Storage};
 use crate::family::{Job, Lookup, Role, State, View};
 use crate::object::Object;
 use crate::report::Finding;
@@ -158,7 +156,7 @@ fn review_job<'a>(was: &View<'a>, is: &View<'a>, acted_on: &Value) -> Vec<Findin
     // The new mode decides, so even a job that ran as stateless is restored.
     if (has_state || !is_suspended) && is.is_stateful() {
         findings.extend(
-            state::unrestorable(was, is)
+            unrestorable(was, is)
                 .into_iter()
                 .filter(|it| !(redeploys && it.is(&FLINK_VERSION_LOWERED))),
         );
@@ -176,6 +174,20 @@ fn review_job<'a>(was: &View<'a>, is: &View<'a>, acted_on: &Value) -> Vec<Findin
         }
     }
     findings
+}
+
+/// The state is that of the last spec that ran, so an edit back to that one is harmless.
+fn unrestorable(was: &View<'_>, is: &View<'_>) -> Vec<Finding> {
+    let findings = state::unrestorable(was, is);
+    let runs = was.flink_state() == "RUNNING" && !was.is_rolled_back();
+    if findings.is_empty() || runs {
+        return findings;
+    }
+    let Some(spec) = was.last_stable_spec() else {
+        return findings;
+    };
+    let ran = json!({"metadata": was.object["metadata"], "spec": spec});
+    state::unrestorable(&was.beside(&ran), is)
 }
 
 /// A part's own pod template is merged over the common one.

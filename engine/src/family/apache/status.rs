@@ -100,12 +100,15 @@ impl<'a> View<'a> {
 
     /// The spec that runs in place of one that was rolled back.
     pub(super) fn stable_spec(&self) -> Option<Value> {
+        self.last_stable_spec().filter(|_| self.is_rolled_back())
+    }
+
+    /// The last spec under which the operator has seen the job well.
+    pub(super) fn last_stable_spec(&self) -> Option<Value> {
         let record = self
             .object
             .text(&["status", "reconciliationStatus", "lastStableSpec"]);
-        let mut record: Value = serde_json::from_str(record)
-            .ok()
-            .filter(|_| self.is_rolled_back())?;
+        let mut record: Value = serde_json::from_str(record).ok()?;
         remove_nulls(&mut record);
         Some(record.get_mut("spec")?.take())
     }

@@ -33,6 +33,7 @@ const EDITS: &str = r#"
 - [flink-version-lowered, running, {}, {spec: {flinkVersion: v1_19}}, {spec: {image: b}}]
 - [flink-2-unrehearsed, running, {}, {spec: {flinkVersion: v2_0}}, {spec: {image: b}}]
 - [parallelism-above-max, running, {}, {spec: {job: {parallelism: 200}}}, {spec: {job: {parallelism: 128}}}]
+- [parallelism-above-max, running, {spec: {job: {parallelism: 100}}}, {spec: {job: {parallelism: 200}}}, {spec: {job: {parallelism: 128}}}]
 - - parallelism-above-max
   - running
   - {spec: {flinkConfiguration: {pipeline.max-parallelism: "120"}}}

@@ -146,3 +146,65 @@ fn after_blue_green_the_jobs_name_means_the_live_colour() {
         (1, 2)
     );
 }
+
+#[test]
+fn restore_starts_a_job_that_was_suspended_by_hand_and_never_a_retired_colour() {
+    let old = job("counter");
+    let (cluster, stage) = Stage::running(&apache("1.15.0"), std::slice::from_ref(&old));
+    cluster.patch(
+        &address(&old),
+        json!({"spec": {"job": {"state": "suspended"}}}),
+    );
+    eventually("it has stopped", || {
+        cluster.flink(&["status"]).has("stopped")
+    });
+    let savepoint = stage.stops().pop().unwrap();
+    act(&cluster, &["restore", "counter", "--from", &savepoint]).exits(0);
+
+    for image in ["second", "third"] {
+        roll(
+            &cluster,
+            &with_image(&old, image),
+            &["--strategy=blue-green"],
+        )
+        .exits(0);
+    }
+    let retired = patched(&old, json!({"metadata": {"name": "counter-green"}}));
+    let file = cluster.manifests("job.yaml", &[retired]);
+    act(
+        &cluster,
+        &[
+            "restore",
+            "counter-green",
+            "--from",
+            &savepoint,
+            "-f",
+            &file,
+        ],
+    )
+    .exits(0);
+    assert_eq!(stage.running_jobs(), ["counter"]);
+}
+
+#[test]
+fn state_that_was_not_read_goes_to_flink_2_by_no_command() {
+    let old = job("counter");
+    let (cluster, stage) = Stage::running(&apache("1.15.0"), std::slice::from_ref(&old));
+    let new = patched(&old, json!({"spec": {"flinkVersion": "v2_0"}}));
+    roll(&cluster, &new, &[])
+        .exits(1)
+        .says("one-way")
+        .says("state-unread");
+    let opted_out = flink_tests::fixtures::unrehearsed(&new);
+    roll(&cluster, &opted_out, &[])
+        .exits(1)
+        .says("flink-2-unrehearsed");
+    let file = cluster.manifests("job.yaml", &[opted_out]);
+    act(
+        &cluster,
+        &["restore", "counter", "--from", "file:/state/1", "-f", &file],
+    )
+    .exits(1)
+    .says("state-unread");
+    assert_eq!(stage.starts("counter"), 1);
+}

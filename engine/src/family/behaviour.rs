@@ -137,6 +137,9 @@ pub(crate) trait Behaviour: Sync {
     /// Copies into `manifest` what our own starts have left in the spec of `live`.
     fn keep_marks(&self, manifest: &mut Value, live: &Value);
 
+    /// Makes a manifest that asks for a stopped job ask for a running one.
+    fn set_running(&self, _manifest: &mut Value) {}
+
     /// Whether the operator refuses to turn one spec into the other.
     fn needs_new_object(&self, _old: &Value, _new: &Value) -> bool {
         false

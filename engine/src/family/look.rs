@@ -83,6 +83,9 @@ pub(crate) struct Memory {
     pub before_request: Option<Value>,
     /// Whether the objects that ask an operator for savepoints go unserved.
     pub lacks_snapshots: bool,
+    /// By the job's generation: the UIDs of what is to be removed before its start.
+    pub unwatched: BTreeMap<i64, Vec<String>>,
+
     /// A stop that Flink may tell of only once.
     pub stop: Option<(String, Event)>,
     /// A restore, and when its job was submitted. Flink tells only of its last one.

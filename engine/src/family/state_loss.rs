@@ -54,9 +54,11 @@ pub(super) fn unrestorable(old: &View<'_>, new: &View<'_>) -> Vec<Finding> {
     let raised = new.job()["parallelism"]
         .as_u64()
         .filter(|is| *is > parallelism);
-    if raised.is_some_and(|is| is > maximum) {
+    // The first parallelism may have been lower than today's.
+    let least = max_parallelism(old).unwrap_or(if parallelism <= 128 { 128 } else { derived });
+    if raised.is_some_and(|is| is > least) {
         let consequence =
-            format!("is above {maximum}, the maximum under which Flink restores the job's state");
+            format!("is above {least}, the maximum under which Flink restores the job's state");
         findings.push(at(
             &PARALLELISM_ABOVE_MAX,
             ".spec.job.parallelism",

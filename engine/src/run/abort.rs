@@ -111,7 +111,9 @@ struct Draft<'a> {
 impl<'a> Draft<'a> {
     fn steps(&mut self) -> Until<Option<Vec<Step>>> {
         let run = self.run;
-        if !run.head.has_written || !run.plan.has_way_back() {
+        let has_a_way =
+            run.plan.has_way_back() || self.named().is_some() || self.notes.replacing.is_some();
+        if !run.head.has_written || !has_a_way {
             return Ok(Some(Vec::new()));
         }
         let other = self.seen.object(&self.change.other())?;

@@ -85,7 +85,7 @@ pub(super) fn stopped(look: &mut Look<'_>, known: &Known<'_>) -> Until<Ticket> {
         Phase::Stopping(ticket) => return Err(look.family().see_stop_through(look, ticket)?),
         Phase::Stranded(fault) => return Err(fault.into()),
         Phase::Running => {}
-        Phase::Starting(_) | Phase::StartedByHand(_) if known.task.goal != Goal::Suspended => {
+        Phase::Starting(_) | Phase::StartedByHand(_) if !takes_any_state(known) => {
             has_its_state(look)?
         }
         Phase::Starting(_) | Phase::StartedByHand(_) if look.runs()? => {}
@@ -100,6 +100,15 @@ pub(super) fn stopped(look: &mut Look<'_>, known: &Known<'_>) -> Until<Ticket> {
         return record(Note::Stopping);
     }
     Err(look.family().ask_to_stop(look)?)
+}
+
+/// Whether the user has said that the job's state need not be proved: by `suspend`, or by naming other state.
+fn takes_any_state(known: &Known<'_>) -> bool {
+    let rewind = known
+        .plan
+        .and_then(|plan| plan.change.as_ref()?.rewind.as_ref());
+    let is_to_be_dropped = rewind.is_some_and(|rewind| rewind.is_named) && !known.notes.is_rewound;
+    known.task.goal == Goal::Suspended || is_to_be_dropped
 }
 
 /// Passes unless the job's last start is unproved. A savepoint of a job that has lost its state

@@ -72,7 +72,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit> {
     let report = Report::new(findings, WayBack::default(), &waivers);
     let outcome = Outcome::of(&report.findings);
     let cleared = admitted.and_then(|new| move_to_flink_2(&live, &new));
-    if let Some(digest) = cleared.filter(|_| outcome == Outcome::Passed) {
+    if let Some(digest) = cleared.filter(|_| outcome == Outcome::Passed && savepoint.is_some()) {
         api.update(&job.address, |now| {
             let mut marked = now?.clone();
             set(

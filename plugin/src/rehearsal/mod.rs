@@ -50,11 +50,12 @@ pub async fn run(
 ) -> Result<Rehearsed> {
     let subject = Subject::of(api, job, live).await?;
     let launch = subject.launch(new)?;
-    let keeps_state = job.stateful && job.reread(new).is_none_or(|new| new.stateful);
+    let stays_stateful = job.stateful && job.reread(new).is_none_or(|new| new.stateful);
+    let keeps_state = stays_stateful || savepoint.is_some();
     let mut rehearsal = Rehearsal {
         subject: &subject,
         launch: &launch,
-        path: savepoint.filter(|_| keeps_state).map(str::to_owned),
+        path: savepoint.map(str::to_owned),
         patience,
         keeps_state,
         version: launch.flink_version,
@@ -138,7 +139,13 @@ impl Rehearsal<'_> {
         }
         if self.path.is_none() {
             let Subject { api, job, .. } = *self.subject;
-            self.path = subject::current_savepoint(api, job, self.patience).await?;
+            self.path = match subject::current_savepoint(api, job, self.patience).await {
+                // Its stop may still get one, through the operator.
+                Err(failure) if failure.is_final() => {
+                    return Err(Obstacle::Unknown(failure.message));
+                }
+                taken => taken?,
+            };
         }
         let none = || Obstacle::Unknown("the job has no savepoint".to_owned());
         let path = self.path.as_deref().ok_or_else(none)?;

@@ -174,6 +174,10 @@ impl Behaviour for Apache {
         }
     }
 
+    fn set_running(&self, manifest: &mut Value) {
+        start::set_running(manifest, &["spec"]);
+    }
+
     fn phase(&self, look: &Look<'_>) -> Until<Phase> {
         stop::phase(look)
     }

@@ -171,7 +171,8 @@ impl<'a> Leftovers<'a> {
 
 /// Removes what the operator doesn't make again for a stopped job. It ignores an earlier release's
 /// Deployments. If it had to delete the old batch Job itself, it might take that for the new one.
-pub(super) fn remove_unwatched(look: &Look<'_>) -> Until<()> {
+/// For a start that is still under way it does make the batch Job again, so each goes only once.
+pub(super) fn remove_unwatched(look: &mut Look<'_>) -> Until<()> {
     // In Application mode, the batch Job is the JobManager.
     let mut unwatched = owned(look, BATCH_JOBS, &["job-submitter", "jobmanager"])?;
     let manager = owned(look, DEPLOYMENTS, &["jobmanager"])?;
@@ -180,6 +181,18 @@ pub(super) fn remove_unwatched(look: &Look<'_>) -> Until<()> {
         unwatched.extend(owned(look, DEPLOYMENTS, &["taskmanager"])?);
         unwatched.extend(manager);
     }
+    let uids = || {
+        unwatched
+            .iter()
+            .map(|child| child.object.uid().to_owned())
+            .collect()
+    };
+    let first_seen = look
+        .memory
+        .unwatched
+        .entry(look.job.generation)
+        .or_insert_with(uids);
+    unwatched.retain(|child| first_seen.iter().any(|uid| uid == child.object.uid()));
     removed(&unwatched)
 }
 

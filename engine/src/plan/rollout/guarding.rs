@@ -30,10 +30,10 @@ impl Draft<'_> {
             keeps_savepoints(self.change.family, &self.change.live, &self.new, settings);
         // The rehearsal sees the state itself. A move that it can't check stops there.
         let is_rehearsed = !is_opted_out(&self.new);
+        let guessed = [&FLINK_2_UNREHEARSED, &PARALLELISM_ABOVE_MAX];
         let is_carried = |finding: &Finding| {
             carried.iter().any(|rule| finding.is(rule))
-                || (is_rehearsed
-                    && (finding.is(&FLINK_2_UNREHEARSED) || finding.is(&PARALLELISM_ABOVE_MAX)))
+                || (is_rehearsed && guessed.iter().any(|rule| finding.is(rule)))
                 || (keeps_savepoints && finding.is(&STATE_VOLUME_CHANGED))
         };
         let mut findings = guard::review(&request, &Rules::default(), &[], settings);

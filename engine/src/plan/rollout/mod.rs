@@ -18,6 +18,7 @@ use crate::ownership::{Installers, as_manifest};
 use crate::report::rules::{error, warning};
 use crate::report::{Finding, Rule};
 use crate::state::flink2;
+use crate::state::rules::NOT_REHEARSED;
 use crate::{catalogue, names};
 
 const CANNOT: Rule = error("cannot-roll-out", "Remove the cause, then plan again.");
@@ -37,6 +38,11 @@ const GOES_BACK_IN_TIME: Rule = error(
     "goes-back-in-time",
     "Name a savepoint with --from-savepoint.",
 );
+const NO_WAY_BACK: Rule = warning(
+    "no-way-back",
+    "To keep it, first run: kubectl flink savepoint JOB --directory DIR",
+);
+
 const INPUT_REPEATED: Rule = warning(
     "input-repeated",
     "Make sure that what reads the job's output can take duplicates.",
@@ -87,7 +93,7 @@ pub(crate) fn goes_back_in_time(
     finding
 }
 
-/// The manifest that leaves the spec of `job` as it is in `live`.
+/// The manifest that has `job` run with the spec that it has in `live`.
 pub fn own_manifest(job: &Job, live: &Value) -> Value {
     let change = Change::new(
         job.kind.family(),
@@ -95,7 +101,9 @@ pub fn own_manifest(job: &Job, live: &Value) -> Value {
         live.clone(),
         Value::Null,
     );
-    change.earlier(&Installers::with_owner_of(live, "spec"))
+    let mut manifest = change.earlier(&Installers::with_owner_of(live, "spec"));
+    change.family.behaviour().set_running(&mut manifest);
+    manifest
 }
 
 /// Whether a job's new object asks not to be rehearsed.
@@ -118,8 +126,14 @@ pub fn can_change(object: &Value) -> bool {
 
 /// The object that stands for the job which users know by the name in `address`.
 pub fn live_colour<'a>(seen: &'a Observation, address: &Address) -> Until<Option<&'a Value>> {
-    let name = &address.name;
-    let own = seen.object(address)?;
+    // A colour's own name means its job too.
+    let of_job = seen
+        .object(address)?
+        .map(|named| named.annotation(names::JOB));
+    let name = of_job
+        .filter(|name| !name.is_empty())
+        .unwrap_or(&address.name);
+    let own = seen.object(&address.clone().named(name))?;
     let other = seen.object(&address.clone().named(&other_colour(name, name)))?;
     let other = other.filter(|other| other.annotation(names::JOB) == name);
     let is_live = |colour: &&Value| colour.annotation(names::RETIRED).is_empty();
@@ -175,15 +189,14 @@ pub fn plan(
         change,
         new,
         findings: Vec::new(),
-        has_failed: false,
     };
     let (jobs, steps) = match job {
         Some(job) => {
             let mut job = job.clone();
             let mut steps = draft.of_job(terms, &mut job, wish)?;
-            // A job that has failed is not kept waiting: its start tells the same.
-
-            if steps.contains(&Step::Prove) && !draft.has_failed && !is_opted_out(&draft.new) {
+            // The rehearsal of a job that opts out starts no pod, but holds back a move to Flink 2.
+            let is_one_way = job.stateful && move_to_flink_2(live, &draft.new).is_some();
+            if steps.contains(&Step::Prove) && (is_one_way || !is_opted_out(&draft.new)) {
                 steps.insert(0, Step::Rehearse);
             }
             (vec![job], steps)
@@ -220,8 +233,13 @@ pub fn plan_creation(
         change,
         new: manifest.clone(),
         findings: Vec::new(),
-        has_failed: false,
     };
+    let cause =
+        "not checked: the job has no object, so nothing shows that this state fits it or its Flink";
+    draft.findings.push(Finding {
+        fix: "Look at the state with kubectl flink inspect.".to_owned(),
+        ..Finding::new(&NOT_REHEARSED, cause)
+    });
     let steps = draft.rewind(savepoint, false);
     Ok(Plan::of_change(
         Mode::Job,
@@ -239,8 +257,6 @@ struct Draft<'a> {
     /// The object as the API server would store it.
     new: Value,
     findings: Vec<Finding>,
-    /// Whether the job neither runs nor is stopped.
-    has_failed: bool,
 }
 
 impl Draft<'_> {
@@ -307,10 +323,15 @@ impl Draft<'_> {
         // An operator may call a job running that Flink keeps restarting.
         let runs = job.state == State::Running && look.runs()?;
         let must_run = matches!(wish.state, WishedState::Running);
-        self.has_failed = !must_run && !runs && job.state != State::Stopped;
         let earlier = match &wish.state {
             WishedState::Named(path) => {
-                return Ok(self.rewind(path, runs && job.stateful && job.can_savepoint));
+                let has_state = runs && job.stateful;
+                if has_state && !job.can_savepoint {
+                    let cause =
+                        "the job has no savepoint directory, so its present state is not kept";
+                    self.findings.push(Finding::new(&NO_WAY_BACK, cause));
+                }
+                return Ok(self.rewind(path, has_state && job.can_savepoint));
             }
             WishedState::Newest(earlier) => earlier.as_ref(),
             WishedState::Running => None,

@@ -367,12 +367,23 @@ impl<'a> Changing<'a> {
             .rewind
             .as_ref()
             .is_none_or(|rewind| !rewind.is_named);
+        let stop = self
+            .known
+            .notes
+            .stopped
+            .as_ref()
+            .and_then(|stop| stop.savepoint.clone());
+        let way_back = if is_own_state {
+            Some(origin.clone())
+        } else {
+            stop.map(Origin::Savepoint)
+        };
         let ticket = Ticket {
             stopped_by: attempt.clone(),
             resumed_by: attempt,
             resumed_at: Some(self.seen.now),
             resumed_generation: Some(1),
-            way_back: is_own_state.then(|| origin.clone()),
+            way_back,
             ..Ticket::of(origin)
         };
         ticket.put_on(&mut object);

@@ -93,8 +93,10 @@ fn is_dns_name(text: &str) -> bool {
 impl Rules {
     /// The built-in rules.
     pub fn builtin() -> Self {
-        let mut rules = Self::default();
-        rules.guarded_groups = Family::ALL.map(|family| family.group().to_owned()).into();
+        let mut rules = Self {
+            guarded_groups: Family::ALL.map(|family| family.group().to_owned()).into(),
+            ..Self::default()
+        };
         let conversions = Family::ALL.map(|family| family.table().conversions);
         for text in conversions.into_iter().chain([BUILTIN_GUARDS]) {
             rules

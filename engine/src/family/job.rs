@@ -320,13 +320,18 @@ impl Job {
 
     /// Its Flink, as `seen` shows it.
     pub fn flink<'a>(&self, seen: &'a Observation) -> Flink<'a> {
+        self.flink_of(seen, self.flink_id.as_deref())
+    }
+
+    /// The same Flink, asked about the job with this ID.
+    pub(super) fn flink_of<'a>(&self, seen: &'a Observation, id: Option<&str>) -> Flink<'a> {
         let services = Address::core("services").within(&self.address.namespace);
         let endpoint = Endpoint {
             service: services.named(&self.rest.service),
             port: self.rest.port,
             tls: self.rest.tls,
         };
-        Flink::new(seen, endpoint, self.flink_id.as_deref())
+        Flink::new(seen, endpoint, id)
     }
 
     /// `plural.group` of its CRD.

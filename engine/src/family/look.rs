@@ -207,7 +207,16 @@ impl<'a> Look<'a> {
     }
 
     pub fn flink(&self) -> Flink<'a> {
-        self.job.flink(self.seen)
+        // An operator may drop a job's ID from the status as it stops it.
+        let stop = self
+            .ticket
+            .as_ref()
+            .filter(|ticket| ticket.resumed_by.is_none());
+        let stopped_id = stop
+            .map(|ticket| ticket.flink_id.as_str())
+            .filter(|id| !id.is_empty());
+        self.job
+            .flink_of(self.seen, self.job.flink_id.as_deref().or(stopped_id))
     }
 
     /// The job's spec, as its holder has it.

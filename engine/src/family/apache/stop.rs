@@ -74,11 +74,12 @@ fn suspended_by_another(look: &Look<'_>) -> Until<Phase> {
             None,
         ));
     }
+    let has_run = look.job.flink_id.is_some() || view.savepoint().is_some();
     let origin = match (
         view.reconciled().job.text(&["upgradeMode"]),
         view.savepoint(),
     ) {
-        _ if !view.is_stateful() || look.job.flink_id.is_none() => Origin::Stateless,
+        _ if !view.is_stateful() || !has_run => Origin::Stateless,
         ("last-state", _) => Origin::LastCheckpoint,
         ("savepoint", Some(path)) => Origin::Savepoint(path.to_owned()),
         _ => {

@@ -52,7 +52,12 @@ pub fn plan(
         .iter()
         .map(|decision| decision.job.clone())
         .collect();
+    let was_deleted_running = tries
+        .iter()
+        .filter_map(|notes| notes.get(&OLD))
+        .any(|notes| notes.replacing.is_some() && notes.stopped.is_none());
     let mut draft = Draft {
+        was_deleted_running,
         seen,
         terms,
         run,
@@ -106,6 +111,8 @@ struct Draft<'a> {
     change: Change,
     jobs: Vec<Job>,
     findings: Vec<Finding>,
+    /// Whether an earlier try has deleted the object of a job that it had not stopped. Its pods may have run on.
+    was_deleted_running: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -238,6 +245,18 @@ impl<'a> Draft<'a> {
 
     fn recreate(&mut self) -> Vec<Step> {
         self.change.is_gone = true;
+        let earlier = Earlier::of(self.notes.stopped.as_ref());
+        let is_old = earlier
+            .as_ref()
+            .is_some_and(|earlier| self.seen.now - earlier.at > self.terms.trial());
+        if let Some(job) = self
+            .jobs
+            .first()
+            .filter(|_| self.was_deleted_running && is_old && self.named().is_none())
+        {
+            self.findings
+                .push(goes_back_in_time(self.seen, earlier.as_ref(), job));
+        }
         // What a restore was to start from is not the job's own state.
         let stop =
             Earlier::of(self.notes.stopped.as_ref()).map(|stop| Origin::Savepoint(stop.path));
@@ -280,7 +299,14 @@ impl<'a> Draft<'a> {
                     && has_failed(&mut look, &Ticket::of(&Origin::Stateless))?
             }
         };
-        if is_down && !job.stateful {
+        // A colour that was retired while it was down has been made stateless for that.
+        let was_stateful = self
+            .run
+            .plan
+            .jobs
+            .iter()
+            .any(|planned| planned.job.stateful);
+        if is_down && !job.stateful && !was_stateful {
             return Ok(self.rewind(Origin::Stateless, true));
         }
         if is_down {

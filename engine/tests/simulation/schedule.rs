@@ -303,7 +303,13 @@ impl Scene {
             .open_run()
             .filter(|open| self.journals[*open].plan.change.is_some())
         {
-            let outcome = self.abort(open, &Reason::Asked(None));
+            let mut outcome = self.abort(open, &Reason::Asked(None));
+            // With its object gone, a job may have only the savepoint that the error offers.
+            if outcome.is_err() && self.live().is_none() {
+                let stop = self.journals[open].run().notes_on(0).stopped;
+                let offered = stop.and_then(|stop| stop.savepoint);
+                outcome = self.abort(open, &Reason::Asked(offered));
+            }
             self.world.trace(|| format!("=> {outcome:?}"));
         }
         self.wait(0);

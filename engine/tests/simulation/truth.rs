@@ -83,7 +83,14 @@ impl World {
     /// The operator is about to start `object` from `origin`, or if it `is_lie` from nothing.
     pub fn judge_start(&mut self, object: &Value, origin: Option<&Snapshot>, is_lie: bool) {
         let (address, position) = (address_of(object), self.flink.starts.len());
-        let is_ours = self.editors[object.uid()] == Actor::Us;
+        // An edit of ours that restarts nothing may follow a person's before the operator sees either.
+        let image = crate::operators::image_of(object);
+        let is_new_by_hand = self.truth.by_hand.contains(image)
+            && self.flink.starts.iter().all(|start| start.image != image);
+        let is_by_own_savepoint = object["spec"]["job"]["fromSavepoint"].is_string()
+            && self.flink.last_of(object.uid()).is_some();
+        let is_ours =
+            self.editors[object.uid()] == Actor::Us && !(is_new_by_hand && is_by_own_savepoint);
         let is_new_colour = self.flink.last_of(object.uid()).is_none()
             && self.other_colour(&address).is_some()
             && object.annotation("kubectl-flink.dev/created-by").is_empty();
